@@ -1,0 +1,1 @@
+"""A sanitizer for Triton kernels that lives in a notebook."""

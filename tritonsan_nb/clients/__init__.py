@@ -1,0 +1,1 @@
+"""What watches the executor: the run-time checks, the profiler and the loop recorder."""

@@ -1,0 +1,1 @@
+"""Runs the kernel IR on torch tensors, many programs at a time."""

@@ -1,0 +1,1 @@
+"""Where the launches come from: the only importer of Triton."""

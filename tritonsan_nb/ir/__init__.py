@@ -1,0 +1,1 @@
+"""The typed kernel IR, and how it is read from what Triton prints."""

@@ -1,0 +1,181 @@
+"""The kernel IR: one function, with calls inlined and all control flow nested.
+
+Operations keep MLIR's names and operand order, with these differences:
+
+- `tt.load` has operands `(pointer, mask, other)`, `tt.store` and `tt.atomic_rmw` have `(pointer, mask, value)`, and
+  `tt.atomic_cas` has `(pointer, mask, expected, value)`. The mask is always there, and `other` may be missing.
+  `attrs["access"]` indexes `Kernel.accesses`. Descriptors and block pointers have become these.
+- A region is one `Block`, whose terminator has become `Block.yields`. The first region of `scf.while` yields the
+  condition and then what it forwards. `attrs["loop"]` indexes `Kernel.loops`.
+- `scf.for` has operands `(start, stop, step, *initial)` as the user wrote them, so its step may be negative.
+- `tl.static_range` is unrolled between `static.enter`, `static.trip` and `static.exit`. After an early return the
+  later ones may sit in a nested block, so the end of a block also ends the static loops that began in it.
+- `loop.variables` ends each iteration. Its operands are the values that `attrs["variables"]` names.
+- `ir.unused` is a value that no path reads.
+- Enumerations are words: `attrs["predicate"]` is `"slt"` or `"oeq"`, and `attrs["atomic_rmw_op"]` is `"fadd"`.
+  A constant's `attrs["value"]` is one Python number, for a tile too.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from tritonsan_nb.sites import LoopSite, Span
+
+ACCESSES = frozenset({"tt.load", "tt.store", "tt.atomic_rmw", "tt.atomic_cas"})
+DIVISIONS = frozenset({"arith.divsi", "arith.divui", "arith.remsi", "arith.remui"})
+ASSERTIONS = frozenset({"tt.assert", "llvm.intr.assume"})
+CONTROL = frozenset({"scf.for", "scf.while", "scf.if"})
+REARRANGEMENTS = frozenset(
+    {"tt.splat", "tt.unsplat", "tt.broadcast", "tt.expand_dims", "tt.trans", "tt.reshape", "tt.join", "tt.split"}
+    | {"tt.cat"}
+)
+"""Operations that move lanes around and compute nothing."""
+
+
+def bits_of(element: str) -> int:
+    """The width of an element type such as `i1`, `f32`, `bf16`, `f8E4M3FN` or `ptr`."""
+    if element == "ptr":
+        return 64
+    digits = element.lstrip("bfitus").split("E")[0]
+    return int(digits) if digits.isdigit() else 0
+
+
+@dataclass(frozen=True)
+class Type:
+    """A scalar (no shape) or a tile. Integers have no sign: the operation that consumes one gives it."""
+
+    element: str
+    shape: tuple[int, ...] = ()
+    pointee: str = ""
+    """What a `ptr` points to."""
+    bits: int = field(init=False, compare=False, repr=False)
+    is_int: bool = field(init=False, compare=False, repr=False)
+    lanes: int = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "bits", bits_of(self.element))
+        object.__setattr__(self, "is_int", self.element[0] == "i" and self.bits > 0)
+        object.__setattr__(self, "lanes", math.prod(self.shape))
+
+    @property
+    def is_pointer(self) -> bool:
+        return self.element == "ptr"
+
+    @property
+    def is_float(self) -> bool:
+        return self.element.startswith(("f", "bf"))
+
+    @property
+    def pointee_bytes(self) -> int:
+        return max(1, bits_of(self.pointee) // 8)
+
+    def with_shape(self, shape: tuple[int, ...]) -> Type:
+        return Type(self.element, shape, self.pointee)
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    type: Type
+    op: Op | None = field(default=None, repr=False)
+    """The operation that gives it, or whose region takes it. None for a parameter of the kernel."""
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    args: list[Value] = field(default_factory=list)
+    ops: list[Op] = field(default_factory=list)
+    yields: list[Value] = field(default_factory=list)
+
+    def walk(self) -> Iterator[Op]:
+        """Every operation in program order, those of nested regions included."""
+        stack = [iter(self.ops)]
+        while stack:
+            for op in stack[-1]:
+                yield op
+                if op.regions:
+                    stack.extend(iter(region.ops) for region in reversed(op.regions))
+                    break
+            else:
+                stack.pop()
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Op:
+    name: str
+    operands: list[Value]
+    results: list[Value]
+    attrs: dict[str, Any]
+    regions: list[Block]
+    span: Span
+    """Where the user wrote it. An operation inside Triton's own library has the span of the user's call."""
+    calls: tuple[Span, ...] = ()
+    """The calls of device functions that lead to it, outermost first."""
+    loops: tuple[int, ...] = ()
+    """The loops around it, outermost first, as indexes of `Kernel.loops`."""
+    library: bool = False
+    """Whether Triton wrote it, and not the user."""
+
+    @property
+    def type(self) -> Type:
+        return self.results[0].type
+
+    def __repr__(self) -> str:
+        return f"<{self.name} at {self.span}>"
+
+
+@dataclass(frozen=True)
+class NamedValue:
+    """A source variable at the end of an iteration: an operand of `loop.variables`, or a constant."""
+
+    name: str
+    dtype: str
+    """Triton's name for its type, which has a sign: `uint32`, `fp16`, `pointer<fp32>` or `constexpr`."""
+    operand: int | None
+    constant: object = None
+
+
+@dataclass(frozen=True)
+class LoopInfo:
+    """A loop as reached by one chain of calls. The unrolled copies of a loop share one."""
+
+    index: int
+    site: LoopSite
+    span: Span
+    calls: tuple[Span, ...]
+    variable: str | None
+    kind: str
+    """`range`, `tl.range`, `tl.static_range` or `while`."""
+    parents: tuple[int, ...]
+    arguments: tuple[str, ...]
+    """The source text of the arguments of `range`, or of the condition of `while`."""
+
+
+@dataclass(frozen=True)
+class AccessInfo:
+    """A load, store or atomic as reached by one chain of calls. The unrolled copies of an access share one."""
+
+    index: int
+    op: str
+    """`load`, `store` or `atomic`."""
+    span: Span
+    calls: tuple[Span, ...]
+    loops: tuple[int, ...]
+    masked: bool
+    """Whether the user gave it a mask."""
+
+
+@dataclass(eq=False, repr=False)
+class Kernel:
+    name: str
+    body: Block
+    """Its arguments are the kernel's parameters."""
+    loops: tuple[LoopInfo, ...]
+    accesses: tuple[AccessInfo, ...]
+    functions: tuple[Span, ...]
+    """The whole definition of the kernel, and then of each device function that it calls."""
+    analyses: dict[object, Any] = field(default_factory=dict)
+    """What has been worked out from the IR alone. It lives as long as the kernel."""

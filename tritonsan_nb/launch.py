@@ -1,0 +1,87 @@
+"""A launch: a kernel, its grid, and its arguments with the tensor views behind the pointers."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from tritonsan_nb.ir.nodes import Kernel
+
+if TYPE_CHECKING:
+    import torch
+
+Program = tuple[int, int, int]
+
+
+class TensorView(NamedTuple):
+    """The layout of a tensor argument. It holds no data."""
+
+    name: str
+    dtype: str
+    """PyTorch's name without the prefix, as in `float32`."""
+    itemsize: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    start: int
+    """Bytes from the start of the storage to the view's first element."""
+    storage: int
+    """Its index in `Launch.storages`. Arguments that alias share one."""
+    storage_bytes: int
+    device: str
+    """`cpu`, `cuda` or `meta`."""
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def extent(self) -> int:
+        """Elements from the first to one past the last, gaps included."""
+        return 1 + sum((n - 1) * stride for n, stride in zip(self.shape, self.strides)) if self.numel else 0
+
+    def describe(self) -> str:
+        """As in `64 × 72 float32`."""
+        return f"{' × '.join(map(str, self.shape)) or 'scalar'} {self.dtype}"
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    kernel: Kernel
+    grid: Program
+    arguments: tuple[int | float | TensorView, ...]
+    """One for each parameter of the IR."""
+    storages: tuple[torch.UntypedStorage, ...] = field(repr=False)
+    scalars: tuple[tuple[str, int | float | bool], ...] = ()
+    """The numbers that the user passed, constexprs included, by name."""
+    config: tuple[tuple[str, object], ...] | None = None
+    """The autotune config, if the launch comes from one."""
+    target: str = ""
+    """What the kernel was compiled for, as in `cuda:90`."""
+
+    @cached_property
+    def views(self) -> tuple[TensorView, ...]:
+        """The tensor arguments in order. A pointer's origin is an index into these."""
+        return tuple(argument for argument in self.arguments if isinstance(argument, TensorView))
+
+    @cached_property
+    def devices(self) -> frozenset[str]:
+        return frozenset(view.device for view in self.views)
+
+    @property
+    def programs(self) -> int:
+        return self.grid[0] * self.grid[1] * self.grid[2]
+
+    @cached_property
+    def key(self) -> tuple[object, ...]:
+        """Equal for launches that differ in nothing but what their tensors hold and where they lie."""
+        return (self.kernel, self.grid, self.arguments, self.config)
+
+    def program(self, number: int) -> Program:
+        """The ids of the program with this number. Axis 0 counts fastest."""
+        x, y, _ = self.grid
+        return (number % x, number // x % y, number // (x * y))
+
+    def number(self, program: Program) -> int:
+        return program[0] + self.grid[0] * (program[1] + self.grid[1] * program[2])

@@ -1,0 +1,1 @@
+"""Proofs over every program, iteration and lane: the only importer of z3."""
