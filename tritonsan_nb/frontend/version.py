@@ -1,0 +1,41 @@
+"""Which Tritons work. This module imports on all of them, so that an old one gets a message and not a traceback."""
+
+from __future__ import annotations
+
+import pkgutil
+import re
+
+import triton
+
+from tritonsan_nb.errors import SanitizerError
+
+OLDEST = (3, 6)
+NEWEST_TESTED = (3, 9)
+
+# What we use of Triton that it does not promise to keep.
+_PRIVATE_PIECES = (
+    "triton.compiler.compiler:ASTSource.make_ir",
+    "triton.runtime.autotuner:Autotuner.prune_configs",
+    "triton.runtime.driver:driver._active",
+    "triton.runtime.jit:JITCallable.parse",
+    "triton.runtime.jit:JITFunction._pack_args",
+    "triton.runtime.jit:create_function_from_signature",
+)
+
+
+def require_supported_triton() -> None:
+    found = triton.__version__
+    oldest, newest = (".".join(map(str, version)) for version in (OLDEST, NEWEST_TESTED))
+    if tuple(map(int, re.findall(r"\d+", found)[:2])) < OLDEST:
+        raise SanitizerError(
+            f"tritonsan_nb needs Triton {oldest} or newer, and this is Triton {found}. "
+            f"Run `pip install 'triton>={oldest}'` and restart Python."
+        )
+    for piece in _PRIVATE_PIECES:
+        try:
+            pkgutil.resolve_name(piece)
+        except (ImportError, AttributeError):
+            raise SanitizerError(
+                f"tritonsan_nb does not support Triton {found}, which has no `{piece.replace(':', '.')}`. "
+                f"Triton {oldest} to {newest} are known to work."
+            ) from None
