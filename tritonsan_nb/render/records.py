@@ -1,0 +1,119 @@
+"""A report as JSON-ready data, in version 1 of the format. That version only ever gains fields."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from tritonsan_nb.results import AccessResult, Finding, LaunchResult, LoopResult, Note, Record, Summary, Witness
+from tritonsan_nb.sites import Span
+
+VERSION = 1
+
+
+def report_record(summary: Summary) -> Record:
+    return {
+        "version": VERSION,
+        "ok": summary.ok,
+        "findings": [_finding(finding) for finding in summary.findings],
+        "launches": [_launch(launch) for launch in summary.launches],
+        "skipped": list(summary.skipped),
+        "notes": list(summary.notes),
+    }
+
+
+def _plain(value: object) -> object:
+    """A config's value as JSON can hold it. Anything else, such as a dtype or infinity, becomes its text."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    if value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value)):
+        return value
+    return str(value)
+
+
+def _place(span: Span) -> Record:
+    return {"file": span.file, "line": span.line, "column": span.column + 1}
+
+
+def _witness(witness: Witness) -> Record:
+    return {
+        "program": [int(index) for index in witness.program],
+        "lane": [int(index) for index in witness.lane],
+        "offset": None if witness.offset is None else int(witness.offset),
+        "loops": [
+            {
+                "site": str(step.site),
+                "variable": step.variable,
+                "value": int(step.value),
+                "iteration": int(step.iteration),
+            }
+            for step in witness.loops
+        ],
+    }
+
+
+def _note(note: Note) -> Record:
+    return {"message": note.message, **_place(note.span), "witness": note.witness and _witness(note.witness)}
+
+
+def _finding(finding: Finding) -> Record:
+    return {
+        "kind": finding.kind,
+        "severity": finding.severity,
+        "message": finding.message,
+        "label": finding.label,
+        "kernel": finding.kernel,
+        **_place(finding.span),
+        "tensor": finding.tensor,
+        "witness": _witness(finding.witness),
+        "help": finding.help,
+        "notes": [_note(note) for note in finding.notes],
+        "calls": [_place(call) for call in finding.calls],
+        "config": _plain(finding.config),
+    }
+
+
+def _access(access: AccessResult) -> Record:
+    return {
+        "op": access.op,
+        **_place(access.span),
+        "tensor": access.tensor,
+        "verdict": None if access.verdict is None else str(access.verdict),
+        "reason": access.reason,
+    }
+
+
+def _loop(loop: LoopResult, launch: LaunchResult) -> Record:
+    count = launch.counts.get(loop.index)
+    return {
+        "site": str(loop.site),
+        "file": loop.file,
+        "line": loop.line,
+        "variable": loop.variable,
+        "kind": loop.kind,
+        "symbol": loop.symbol,
+        "constraint": loop.constraint,
+        "parent": loop.parents[-1] if loop.parents else None,
+        "entries": None if count is None else int(count.entries),
+        "trips": None if count is None else int(count.trips),
+    }
+
+
+def _launch(launch: LaunchResult) -> Record:
+    return {
+        "kernel": launch.kernel,
+        "grid": [int(size) for size in launch.grid],
+        "count": launch.count,
+        "ran": launch.ran,
+        "not_run": launch.not_run,
+        "neutralised": launch.neutralised,
+        "config": _plain(launch.config),
+        "target": launch.target,
+        "checks": {kind: str(verdict) for kind, verdict in launch.checks.items()},
+        "reasons": dict(launch.reasons),
+        "ignored": dict(launch.ignored),
+        "accesses": [_access(access) for access in launch.accesses],
+        "loops": [_loop(loop, launch) for loop in launch.loops],
+    }

@@ -1,0 +1,58 @@
+"""The style sheets. Colours are mixed with the text's own, so they suit any theme without asking which it is."""
+
+REPORT_STYLE = """<style>
+.tsn {
+  --red: color-mix(in srgb, #f0383f 80%, currentColor); --green: color-mix(in srgb, #1fa855 75%, currentColor);
+  --blue: color-mix(in srgb, #2f86f0 80%, currentColor); --amber: color-mix(in srgb, #e89200 72%, currentColor);
+  --violet: color-mix(in srgb, #a35df0 78%, currentColor); --grey: color-mix(in srgb, #888 65%, currentColor);
+  --rule: #8884; --wash: #8881; --mono: var(--jp-code-font-family, ui-monospace, Menlo, Consolas, monospace);
+  font-size: 13px; line-height: 1.5; max-width: 1100px; overflow-wrap: break-word;
+}
+.tsn-error { --tone: var(--red); --tint: #f0383f1a }
+.tsn-warning, .tsn-undecided { --tone: var(--amber); --tint: #e8920022 }
+.tsn-proved { --tone: var(--green); --tint: #1fa8551c }
+.tsn-checked { --tone: var(--blue); --tint: #2f86f01c }
+.tsn-nothing { --tone: var(--grey); --tint: #8882 }
+div.tsn.tsn code, div.tsn.tsn pre {
+  font: 12px/1.45 var(--mono); color: inherit; background: none; padding: 0; border: 0; white-space: pre-wrap;
+}
+div.tsn.tsn pre {
+  white-space: pre; overflow-x: auto; margin: 4px 0; padding: 6px 4px; background: var(--wash); border-radius: 4px;
+}
+.tsn-headline { padding: 6px 10px; margin-bottom: 4px; border-radius: 5px; background: var(--tint) }
+.tsn-headline > b, .tsn-line > b, .tsn pre > b, .tsn-badge { color: var(--tone) }
+.tsn > .tsn-line, .tsn > details { margin: 2px 0 2px 10px }
+.tsn-finding { margin: 8px 0; padding: 1px 0 1px 10px; border-left: 3px solid var(--tone) }
+.tsn-title { display: flex; flex-wrap: wrap; justify-content: space-between; column-gap: 16px }
+div.tsn.tsn b code { font-weight: bold }
+.tsn-note { margin: 4px 0 }
+.tsn-dim, .tsn-place, .tsn-remark, .tsn summary, .tsn-comment { color: var(--grey) }
+.tsn-place, .tsn-badge, .tsn-number { white-space: nowrap }
+.tsn-place, td > .tsn-dim, .tsn-branch .tsn-dim { font-size: 12px }
+.tsn-remark { margin: 4px 0 }
+.tsn summary { cursor: pointer; display: list-item; width: fit-content }
+.tsn-heading { margin: 10px 0 3px }
+.tsn-checks { display: flex; flex-wrap: wrap; gap: 4px; margin: 4px 0 }
+.tsn-badge { padding: 0 7px; border-radius: 9px; font-size: 11.5px; background: var(--tint) }
+.tsn-scroll { overflow-x: auto }
+div.tsn.tsn table {
+  width: 100%; margin: 2px 0 6px; border: 0; border-collapse: collapse; table-layout: auto; font-size: inherit;
+  color: inherit;
+}
+div.tsn.tsn tr { background: none }
+div.tsn.tsn :is(td, th) {
+  padding: 3px 6px; text-align: left; vertical-align: top; line-height: 1.4; max-width: none;
+  border: 0; border-bottom: 1px solid var(--rule);
+}
+div.tsn.tsn th { font-size: 11.5px; font-weight: normal; color: var(--grey); vertical-align: bottom }
+div.tsn.tsn .tsn-number { text-align: right; font-variant-numeric: tabular-nums }
+div.tsn.tsn tr.tsn-selected { background: #2f86f016; box-shadow: inset 3px 0 var(--blue) }
+.tsn-branch { display: flex }
+.tsn-keyword { color: var(--violet) } .tsn-name { color: var(--blue) }
+.tsn-literal { color: var(--green) } .tsn-string { color: var(--amber) }
+</style>"""
+
+PAGE_STYLE = """<style>
+:root { color-scheme: light dark; font-family: system-ui, sans-serif }
+body { max-width: 900px; margin: 24px auto; padding: 0 16px }
+</style>"""
