@@ -1,0 +1,100 @@
+"""What a call of PyTorch does to memory, as far as its name and its arguments tell."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from enum import Enum, auto
+from functools import lru_cache
+from typing import Any
+
+import torch
+
+
+class Effect(Enum):
+    NONE = auto()
+    """It looks at layouts only."""
+    ALLOCATES = auto()
+    """It returns unwritten memory."""
+    TAKES_ADDRESS = auto()
+    ESCAPES = auto()
+    """It hands memory to code whose writes cannot be followed."""
+    RESHAPES = auto()
+    """It changes a view in place, which bumps its version and writes no element."""
+    OVERWRITES = auto()
+    """It writes its first argument without reading it."""
+    UPDATES = auto()
+    """It may read and write its first argument."""
+    COMPUTES = auto()
+    """It reads its arguments, and writes those under `out=` or whose version it bumps."""
+
+
+_NAMES = {
+    Effect.NONE: """size stride dim ndimension numel nelement element_size storage_offset is_contiguous get_device
+        is_floating_point is_complex __len__ __hash__ requires_grad_ zeros_like ones_like full_like rand_like
+        randn_like randint_like new_zeros new_ones new_full""",
+    Effect.ALLOCATES: "empty empty_like new_empty empty_strided new_empty_strided empty_permuted",
+    Effect.TAKES_ADDRESS: "data_ptr const_data_ptr",
+    Effect.ESCAPES: """numpy __array__ __dlpack__ untyped_storage storage _typed_storage share_memory_ set_ __set__
+        __reduce_ex__ apply_ map_ map2_""",
+    Effect.RESHAPES: "squeeze_ unsqueeze_ t_ transpose_ swapaxes_ swapdims_ as_strided_ detach_ resize_ resize_as_",
+    Effect.OVERWRITES: """__setitem__ copy_ zero_ fill_ random_ uniform_ normal_ bernoulli_ exponential_ cauchy_
+        geometric_ log_normal_ zeros_ ones_ constant_""",
+}
+_EFFECTS = {name: effect for effect, names in _NAMES.items() for name in names.split()}
+# `.data` is a view with a version counter of its own.
+_ESCAPING_PROPERTIES = ("data", "__cuda_array_interface__")
+
+
+@lru_cache(maxsize=4096)
+def effect_of(func: Callable[..., Any]) -> Effect:
+    name = getattr(func, "__name__", "")
+    if name == "__get__":
+        descriptor = getattr(func, "__self__", None)
+        name = getattr(getattr(descriptor, "fget", descriptor), "__name__", "")
+        return Effect.ESCAPES if name in _ESCAPING_PROPERTIES else Effect.NONE
+    module = getattr(func, "__module__", None) or "torch"
+    if module.startswith("torch._ops"):
+        if not str(func).startswith("aten."):
+            return Effect.ESCAPES
+        name = name.partition(".")[0]
+    elif module.partition(".")[0] != "torch" or module.startswith("torch.distributed"):
+        return Effect.ESCAPES
+    in_place = name.endswith("_") and not name.endswith("__")
+    return _EFFECTS.get(name, Effect.UPDATES if in_place else Effect.COMPUTES)
+
+
+def tensors_in(values: Iterable[object]) -> Iterator[torch.Tensor]:
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            yield value
+        elif isinstance(value, list | tuple) and value and not isinstance(value[0], int | float):
+            yield from tensors_in(value)
+
+
+def targets_of(effect: Effect, args: Sequence[object], kwargs: Mapping[str, object]) -> list[torch.Tensor]:
+    """The tensors that a call says it writes."""
+    if effect in (Effect.OVERWRITES, Effect.UPDATES):
+        return list(tensors_in(args[:1] or list(kwargs.values())[:1]))
+    return list(tensors_in([kwargs["out"]])) if "out" in kwargs else []
+
+
+def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    """None for a tensor that is no plain view of memory: sparse, nested, fake, or wrapped by `vmap`."""
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ or tensor.is_nested:
+        return None
+    if tensor.layout is not torch.strided or torch._is_functional_tensor(tensor):
+        return None
+    try:
+        return tensor.untyped_storage()
+    except RuntimeError:
+        return None
+
+
+def fills_storage(view: torch.Tensor, storage: torch.UntypedStorage) -> bool:
+    """Whether the view's elements are all of the storage, in any order of axes."""
+    dense = view.element_size()
+    for stride, n in sorted(zip(view.stride(), view.shape)):
+        if n != 1 and stride * view.element_size() != dense:
+            return False
+        dense *= n
+    return dense == storage.nbytes()
