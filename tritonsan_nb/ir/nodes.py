@@ -4,12 +4,13 @@ Operations keep MLIR's names and operand order, with these differences:
 
 - `tt.load` has operands `(pointer, mask, other)`, `tt.store` and `tt.atomic_rmw` have `(pointer, mask, value)`, and
   `tt.atomic_cas` has `(pointer, mask, expected, value)`. The mask is always there, and `other` may be missing.
-  `attrs["access"]` indexes `Kernel.accesses`. Descriptors and block pointers have become these.
+  `attrs["access"]` indexes `Kernel.accesses`. Descriptors and block pointers have become these, and so have
+  `tl.atomic_load`, `tl.atomic_store` and `tl.atomic_poll`; the load then has `attrs["atomic"]`.
 - A region is one `Block`, whose terminator has become `Block.yields`. The first region of `scf.while` yields the
   condition and then what it forwards. `attrs["loop"]` indexes `Kernel.loops`.
-- `scf.for` has operands `(start, stop, step, *initial)` as the user wrote them, so its step may be negative.
-- `tl.static_range` is unrolled between `static.enter`, `static.trip` and `static.exit`. After an early return the
-  later ones may sit in a nested block, so the end of a block also ends the static loops that began in it.
+- `scf.for` has operands `(start, stop, step, *initial)` as the user wrote them, and counts down if `attrs["down"]`.
+- `tl.static_range` is unrolled between `static.enter`, `static.trip` and `static.exit`. After an early return a
+  `static.trip` may sit in a nested block, so it is `Op.copy` that says which iteration an operation belongs to.
 - `loop.variables` ends each iteration. Its operands are the values that `attrs["variables"]` names.
 - `ir.unused` is a value that no path reads.
 - Enumerations are words: `attrs["predicate"]` is `"slt"` or `"oeq"`, and `attrs["atomic_rmw_op"]` is `"fadd"`.
@@ -116,6 +117,8 @@ class Op:
     """The calls of device functions that lead to it, outermost first."""
     loops: tuple[int, ...] = ()
     """The loops around it, outermost first, as indexes of `Kernel.loops`."""
+    copy: tuple[tuple[int, int], ...] = ()
+    """For each static loop around it, the loop's index and the iteration."""
     library: bool = False
     """Whether Triton wrote it, and not the user."""
 

@@ -1,0 +1,197 @@
+"""Turns a call of a kernel into a `Launch`, compiling the kernel only when something has changed."""
+
+from __future__ import annotations
+
+import operator
+import threading
+from collections import OrderedDict
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+from triton.compiler import make_backend
+from triton.runtime import driver
+from triton.runtime.jit import JITCallable, create_function_from_signature
+
+from tritonsan_nb import limits
+from tritonsan_nb.errors import SanitizerError
+from tritonsan_nb.frontend.compile import Dependencies, compile_kernel
+from tritonsan_nb.ir.nodes import Kernel
+from tritonsan_nb.launch import Launch, Program, TensorView
+
+_GRID_LIMITS = (2**31 - 1, 65535, 65535)
+_DTYPE_NAMES = {
+    dtype: str(dtype).removeprefix("torch.") for dtype in vars(torch).values() if type(dtype) is torch.dtype
+}
+
+
+@dataclass
+class _Compiled:
+    kernel: Kernel
+    dependencies: Dependencies
+    alive: object
+    """The objects whose ids are in the cache's key."""
+
+
+_lock = threading.RLock()
+_kernels: OrderedDict[object, _Compiled] = OrderedDict()
+_binders: OrderedDict[object, tuple[Any, Any]] = OrderedDict()
+
+
+@cache
+def _backend(target: Any) -> tuple[Any, str]:
+    return make_backend(target), f"{target.backend}:{target.arch}"
+
+
+def _remember(table: OrderedDict[object, Any], key: object, value: Any) -> Any:
+    table[key] = value
+    if len(table) > limits.CACHED_KERNELS:
+        table.popitem(last=False)
+    return value
+
+
+def _identity(value: Any, alive: list[object]) -> object:
+    """A key that tells apart what compares equal but compiles differently: 1 and 1.0, or a function in two cells."""
+    kind = type(value)
+    if kind is int or kind is str or value is None:
+        return value
+    if isinstance(value, tuple | list):
+        return (kind, *[_identity(item, alive) for item in value])
+    if kind.__name__ == "constexpr":
+        return _identity(value.value, alive)
+    if isinstance(value, JITCallable) or kind.__hash__ is None:
+        alive.append(value)
+        return (kind, id(value))
+    return (kind, repr(value) if kind is float else value)
+
+
+class _Arguments:
+    """Flattens arguments into the IR's parameters."""
+
+    def __init__(self) -> None:
+        self.values: list[int | float | TensorView] = []
+        self.scalars: list[tuple[str, int | float | bool]] = []
+        self.storages: list[torch.UntypedStorage] = []
+        self._numbers: dict[int, int] = {}
+
+    def add(self, name: str, value: Any, kind: Any) -> None:
+        if isinstance(value, int | float):
+            self.scalars.append((name, value))
+        if kind == "constexpr":
+            return
+        if isinstance(kind, tuple):
+            fields = getattr(value, "_fields", None)
+            for at, (item, item_kind) in enumerate(zip(value, kind)):
+                self.add(f"{name}.{fields[at]}" if fields else f"{name}[{at}]", item, item_kind)
+        elif kind[0] == "*":
+            self._add_tensor(name, value)
+        elif kind.startswith("tensordesc"):
+            self._add_tensor(name, value.base)
+            layout = [*value.shape, *value.strides]
+            self.values += [*layout, int(getattr(value, "padding", None) == "nan"), *layout]
+        elif kind[0] in "iu":
+            self.values.append(_signed(name, value, kind))
+        else:
+            self.values.append(float(value))
+
+    def _add_tensor(self, name: str, value: Any) -> None:
+        tensor = value if isinstance(value, torch.Tensor) else getattr(value, "base", None)  # triton.reinterpret
+        if not isinstance(tensor, torch.Tensor):
+            raise SanitizerError(
+                f"argument `{name}` is of type {type(value).__name__}, whose bounds are unknown. Pass a torch.Tensor"
+            )
+        storage = tensor.untyped_storage()
+        number = self._numbers.setdefault(storage._cdata, len(self.storages))
+        if number == len(self.storages):
+            self.storages.append(storage)
+        size = tensor.itemsize
+        device = "cpu" if tensor.is_cpu else storage.device.type
+        if type(tensor) is not torch.Tensor:  # a fake tensor claims a device, and has no memory there
+            device = storage.device.type
+        self.values.append(
+            TensorView(
+                name,
+                _DTYPE_NAMES[tensor.dtype],
+                size,
+                tuple(tensor.shape),
+                tensor.stride(),
+                int(tensor.storage_offset()) * size,
+                number,
+                storage.nbytes(),
+                device,
+            )
+        )
+
+
+def _signed(name: str, value: Any, kind: str) -> int:
+    """The number as the IR holds it: wrapped to the parameter's width, with no sign of its own."""
+    bits = int(kind[1:])
+    if bits == 1:
+        return int(bool(value))
+    try:
+        return (operator.index(value) + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
+    except TypeError:
+        raise TypeError(f"argument `{name}` must be an integer, not {type(value).__name__}") from None
+
+
+def _grid(grid: Any, bound: dict[str, Any]) -> Program:
+    sizes = grid(bound) if callable(grid) else grid
+    if not hasattr(sizes, "__len__") or not 1 <= len(sizes) <= 3:
+        raise TypeError(f"a grid is a tuple of one to three integers, not {sizes!r}")
+    x, y, z = (*map(operator.index, sizes), 1, 1)[:3]
+    if not (0 <= x <= _GRID_LIMITS[0] and 0 <= y <= _GRID_LIMITS[1] and 0 <= z <= _GRID_LIMITS[2]):
+        raise SanitizerError(f"a GPU cannot launch the grid {tuple(sizes)}: its axes go from 0 to {_GRID_LIMITS}")
+    return x, y, z
+
+
+def bind(
+    fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any], grid: Any, config: dict[str, Any] | None = None
+) -> Launch:
+    """Bind the arguments as `JITFunction.run` would. With no grid the kernel is only compiled."""
+    backend, target = _backend(driver.active.get_current_target())
+    with _lock, torch._C.DisableTorchFunction():
+        binder = _binders.get((id(fn), target))
+        if binder is None:
+            binder = _remember(
+                _binders, (id(fn), target), (create_function_from_signature(fn.signature, fn.params, backend), fn)
+            )
+        bound, specialization, extra = binder[0](*args, **kwargs)
+        alive: list[object] = [fn]
+        # Alignment only adds attributes that we do not read.
+        shape = [
+            kind if type(kind) is str and kind != "constexpr" else _constant_parts(kind, value, alive)
+            for (kind, _), value in zip(specialization, bound.values())
+        ]
+        key = (id(fn), target, *shape, _identity(tuple(extra.items()), alive) if extra else None)
+        compiled = _kernels.get(key)
+        if compiled is None or not compiled.dependencies.unchanged():
+            kernel, dependencies = compile_kernel(fn, backend, kwargs, bound, specialization, extra)
+            compiled = _remember(_kernels, key, _Compiled(kernel, dependencies, alive))
+        _kernels.move_to_end(key)
+        flat = _Arguments()
+        if grid is not None:
+            for (name, value), (kind, _) in zip(bound.items(), specialization):
+                flat.add(name, value, kind)
+    return Launch(
+        compiled.kernel,
+        (0, 0, 0) if grid is None else _grid(grid, bound),
+        tuple(flat.values),
+        tuple(flat.storages),
+        tuple(flat.scalars),
+        None if config is None else tuple(config.items()),
+        target,
+    )
+
+
+def _constant_parts(kind: Any, value: Any, alive: list[object]) -> object:
+    if isinstance(kind, tuple):
+        return (type(value), *[_constant_parts(*pair, alive) for pair in zip(kind, value)])
+    return (_identity(value, alive),) if kind == "constexpr" else kind
+
+
+def clear_kernels() -> None:
+    """Forget every compiled kernel."""
+    with _lock:
+        _kernels.clear()
+        _binders.clear()

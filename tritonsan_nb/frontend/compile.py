@@ -1,0 +1,207 @@
+"""Runs Triton's front end on a kernel, through the rewriter, and reads the IR that it gives."""
+
+from __future__ import annotations
+
+import ast
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from types import ModuleType, TracebackType
+from typing import Any
+
+import triton
+from triton._C.libtriton import ir
+from triton.compiler import ASTSource
+from triton.compiler.errors import CompilationError
+from triton.runtime.jit import JITCallable, JITFunction
+
+from tritonsan_nb.errors import SanitizerError
+from tritonsan_nb.frontend.rewriter import Rewriter
+from tritonsan_nb.ir.marks import Marks
+from tritonsan_nb.ir.nodes import Kernel
+from tritonsan_nb.ir.reader import read_kernel
+from tritonsan_nb.sites import Span
+
+_LAST_OPERAND_WINS = tuple(map(int, triton.__version__.split(".")[:2])) < (3, 8)
+_NO_LINE_INFO = "TRITON_DISABLE_LINE_INFO"
+_MISSING = object()
+_LOCK = threading.RLock()
+
+
+def _is_tritons(name: str | None) -> bool:
+    return f"{name}.".startswith("triton.")
+
+
+@dataclass
+class Dependencies:
+    """What a compiled kernel was made from. Triton's own `cache_key` is memoised, so it misses an edited helper."""
+
+    names: list[tuple[Any, str, object]] = field(default_factory=list)
+    sources: list[tuple[Any, str]] = field(default_factory=list)
+    cells: list[tuple[Any, object]] = field(default_factory=list)
+
+    def add(self, function: Any, tree: ast.AST) -> None:
+        self.sources.append((function, function.src))
+        code = function.fn.__code__
+        closure = dict(zip(code.co_freevars, function.fn.__closure__ or ()))
+        self.cells += [(cell, cell.cell_contents) for cell in closure.values()]
+        scope, seen = function.__globals__, set()
+
+        def resolve(node: ast.AST) -> object:
+            if isinstance(node, ast.Name):
+                if node.id in closure:
+                    return closure[node.id].cell_contents
+                owner, name = scope, node.id
+                if name in code.co_varnames:
+                    return _MISSING
+            elif isinstance(node, ast.Attribute) and isinstance(parent := resolve(node.value), ModuleType | type):
+                if _is_tritons(parent.__name__ if isinstance(parent, ModuleType) else parent.__module__):
+                    return _MISSING
+                owner, name = vars(parent), node.attr
+            else:
+                return _MISSING
+            value = owner.get(name, _MISSING)
+            if (id(owner), name) not in seen:
+                seen.add((id(owner), name))
+                self.names.append((owner, name, value))
+                if isinstance(value, JITCallable) and not isinstance(value, JITFunction):
+                    self._add_constexpr_function(value)
+            return value
+
+        for node in ast.walk(tree):
+            resolve(node)
+
+    def _add_constexpr_function(self, function: Any) -> None:
+        """The front end calls it and never parses it, but what it calls can be edited too."""
+        if not _is_tritons(function.__module__) and all(function is not known for known, _ in self.sources):
+            self.add(function, ast.parse(function.src))
+
+    def unchanged(self) -> bool:
+        return (
+            all(owner.get(name, _MISSING) is value for owner, name, value in self.names)
+            and all(function.src is text for function, text in self.sources)
+            and all(cell.cell_contents is value for cell, value in self.cells)
+        )
+
+
+@dataclass
+class _Rewriting:
+    marks: Marks = field(default_factory=Marks)
+    dependencies: Dependencies = field(default_factory=Dependencies)
+    trees: dict[int, ast.AST] = field(default_factory=dict)
+
+
+# Rewriting does not change Triton's cache key, so a rewritten tree in another thread's real compile would poison
+# the cache on disk.
+_rewriting: ContextVar[_Rewriting | None] = ContextVar("rewriting", default=None)
+
+
+def _rewritten(function: Any, rewriting: _Rewriting) -> ast.AST:
+    if id(function) not in rewriting.trees:
+        tree = JITCallable.parse(function)
+        rewriting.dependencies.add(function, tree)
+        rewriting.trees[id(function)] = Rewriter(function, rewriting.marks, _LAST_OPERAND_WINS).visit(tree)
+    return rewriting.trees[id(function)]
+
+
+def _parse(function: Any) -> ast.AST:
+    rewriting = _rewriting.get()
+    # `cache_key` parses too, with the function's lock held, and must see the text as it is.
+    if rewriting is None or function._hash_lock._is_owned():
+        return JITCallable.parse(function)
+    if _is_tritons(function.__module__) and id(function) not in rewriting.trees:
+        return JITCallable.parse(function)
+    return _rewritten(function, rewriting)
+
+
+@contextmanager
+def _through_rewriter(rewriting: _Rewriting) -> Iterator[None]:
+    token, no_line_info = _rewriting.set(rewriting), os.environ.pop(_NO_LINE_INFO, None)
+    try:
+        JITFunction.parse = _parse
+        yield
+    finally:
+        del JITFunction.parse
+        _rewriting.reset(token)
+        if no_line_info is not None:
+            os.environ[_NO_LINE_INFO] = no_line_info
+
+
+def _front_end(source: Any, backend: Any, options: Any) -> str:
+    context = ir.context()
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    codegen = backend.get_codegen_implementation(options)
+    module = source.make_ir(backend.target, options, codegen, backend.get_module_map(), context)
+    # A module attribute with no dialect fails verification, and MLIR then prints its generic form.
+    module.set_attr("generic", ir.builder(context).get_unit_attr())
+    return module.str()
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _frame_at(span: Span, inner: TracebackType | None) -> TracebackType:
+    """A traceback entry for a line of a kernel, which Python itself never ran."""
+    code = compile("\n" * (span.line - 1) + "import sys; frame = sys._getframe()", span.source.path, "exec")
+    names: dict[str, Any] = {}
+    exec(code.replace(co_name=span.function), names)
+    return TracebackType(inner, names.pop("frame"), -1, span.line)
+
+
+def _explained(error: CompilationError, marks: Marks, source: Any, backend: Any, options: Any) -> Exception:
+    """The error as Triton words it for the untouched kernel, with a frame at each line that leads to it."""
+    if ours := next((cause for cause in _causes(error) if isinstance(cause, SanitizerError)), None):
+        return type(ours)(*ours.args)
+    columns = [getattr(getattr(cause, "node", None), "col_offset", 0) for cause in _causes(error)]
+    spans = list(dict.fromkeys(span for column in columns if (span := marks.span_at(column))))
+    try:
+        _front_end(source, backend, options)
+    except CompilationError as genuine:
+        frames = None
+        for span in reversed(spans):
+            frames = _frame_at(span, frames)
+        for cause in _causes(genuine):
+            cause.__traceback__ = None
+        return genuine.with_traceback(frames)
+    place = spans[-1] if spans else marks.functions[0]
+    reason = [cause.error_message for cause in _causes(error) if isinstance(cause, CompilationError)][-1]
+    return SanitizerError(f"Triton compiles this kernel, but not as tritonsan_nb rewrites it ({place}): {reason}")
+
+
+def compile_kernel(
+    function: Any, backend: Any, keywords: dict[str, Any], bound: dict[str, Any], specialization: list[Any], extra: Any
+) -> tuple[Kernel, Dependencies]:
+    """The last three arguments are what Triton's binder made of the launch's arguments."""
+    rewriting = _Rewriting()
+    # `debug` keeps tl.device_assert. Triton's own overflow assertions would double the operations.
+    keywords = keywords | {"debug": True, "sanitize_overflow": False}
+    with _LOCK:
+        with warnings.catch_warnings():  # about options of the back end, which we never run
+            warnings.simplefilter("ignore")
+            options, signature, constants, attrs = function._pack_args(backend, keywords, bound, specialization, extra)
+        source = _source_class(function)(function, signature, constants, attrs)
+        try:
+            with _through_rewriter(rewriting):
+                _rewritten(function, rewriting)
+                text = _front_end(source, backend, options)
+        except CompilationError as error:
+            failure = error
+        else:
+            return read_kernel(text, rewriting.marks), rewriting.dependencies
+        raise _explained(failure, rewriting.marks, source, backend, options)
+
+
+def _source_class(function: Any) -> Any:
+    if function.is_gluon():
+        from triton.experimental.gluon._runtime import GluonASTSource
+
+        return GluonASTSource
+    return ASTSource

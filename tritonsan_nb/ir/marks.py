@@ -1,0 +1,51 @@
+"""What the rewriter leaves in the IR for the reader: loop markers, and positions as numbers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from tritonsan_nb.ir.nodes import NamedValue
+from tritonsan_nb.sites import LoopSite, Span
+
+MARKER_PREFIX = "\x01tritonsan_nb:"
+"""A `tt.print` with this prefix is a marker. The rest of its prefix indexes `Marks.markers`."""
+
+COLUMN_STRIDE = 1024
+"""A location in the IR is a point, whose meaning varies between releases. So the rewriter gives each node of the
+user's code the column `COLUMN_STRIDE * (1 + its index in Marks.spans)`. Smaller columns are Triton's own code."""
+
+
+@dataclass(frozen=True)
+class SourceLoop:
+    site: LoopSite
+    span: Span
+    variable: str | None
+    arguments: tuple[str, ...]
+    assigned: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Marker:
+    place: str
+    """`before` the loop, at the `head` or the `end` of its body, or `after` it."""
+    loop: SourceLoop
+    kind: str
+    values: range | None = None
+    """Of a static loop."""
+    variables: tuple[NamedValue, ...] = ()
+
+
+@dataclass
+class Marks:
+    spans: list[Span] = field(default_factory=list)
+    markers: list[Marker] = field(default_factory=list)
+    functions: list[Span] = field(default_factory=list)
+    static_trips: int = 0
+
+    def column_for(self, span: Span) -> int:
+        self.spans.append(span)
+        return COLUMN_STRIDE * len(self.spans)
+
+    def span_at(self, column: int) -> Span | None:
+        number = column // COLUMN_STRIDE
+        return self.spans[number - 1] if 0 < number <= len(self.spans) else None

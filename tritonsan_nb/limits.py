@@ -1,0 +1,38 @@
+"""Every limit, in one place. docs/limits.md says what happens past each."""
+
+MIB = 1 << 20
+
+OPERATIONS = 200_000
+"""IR operations in a kernel, with calls inlined and static loops unrolled."""
+STATIC_TRIPS = 20_000
+"""Iterations of all the `tl.static_range` loops that Triton's front end has to unroll for one kernel."""
+LOOP_DEPTH = 32
+NESTING = 128
+"""Loops, branches and early returns inside one another."""
+CALL_DEPTH = 32
+
+WHILE_STEPS = 100_000
+"""Iterations of one entry of a `while` loop."""
+WAITING_PROGRAMS = 2048
+"""Programs that wait on locks or flags at one time."""
+EXECUTOR_LANES = 2**38
+"""Lanes that the operations of one launch compute, summed."""
+EXECUTOR_STEPS = 50_000_000
+"""Operations that the executor carries out for one launch. One step serves a whole batch of programs."""
+PRINTED_LINES = 1000
+"""Lines of `tl.device_print` for one launch."""
+
+SCRATCH_BYTES = 192 * MIB
+"""Copies of tensors that a launch which is only checked writes and reads back."""
+SHADOW_BYTES = 192 * MIB
+"""What the race check remembers about the elements that a launch touches."""
+ENUMERATED_TILES = 1 << 22
+"""Programs times iterations that the race proof lists."""
+SNAPSHOT_BYTES = 256 * MIB
+"""Copies of inputs that one report keeps for the explorer."""
+REPLAY_SECONDS = 10.0
+"""Time to count a profile, or to replay one program."""
+
+CACHED_KERNELS = 256
+CACHED_PROOFS = 2048
+CACHED_CONSTRAINTS = 4096
