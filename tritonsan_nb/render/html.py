@@ -9,6 +9,7 @@ from tritonsan_nb.render import markup, wording
 from tritonsan_nb.render.excerpt import excerpt, gutter
 from tritonsan_nb.render.highlight import highlight
 from tritonsan_nb.render.loops import loop_tree
+from tritonsan_nb.render.picture import saved_picture
 from tritonsan_nb.render.style import PAGE_STYLE, REPORT_STYLE
 from tritonsan_nb.results import AccessResult, Finding, LaunchResult, Summary
 from tritonsan_nb.sites import Span
@@ -72,6 +73,9 @@ def _finding(finding: Finding, launch: LaunchResult, name_kernel: bool) -> str:
         parts.append(f'<div class="tsn-note tsn-nothing">{quoted}{witness}</div>')
     if finding.help:
         parts.append(_line("help", finding.help, "checked"))
+    if tile := finding.tile:
+        title = f"The tile on {tile.view.name} at this witness"
+        parts.append(markup.folded(title, saved_picture(tile, finding.witness.lane)))
     return f'<div class="tsn-finding tsn-{finding.severity}">{"".join(parts)}</div>'
 
 

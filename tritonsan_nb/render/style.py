@@ -48,8 +48,32 @@ div.tsn.tsn th { font-size: 11.5px; font-weight: normal; color: var(--grey); ver
 div.tsn.tsn .tsn-number { text-align: right; font-variant-numeric: tabular-nums }
 div.tsn.tsn tr.tsn-selected { background: #2f86f016; box-shadow: inset 3px 0 var(--blue) }
 .tsn-branch { display: flex }
+.tsn-styled { display: block !important } .tsn-unstyled { display: none !important }
+div.tsn.tsn svg.tsn-picture { display: block; width: 100%; max-width: 480px; height: auto; overflow: visible }
 .tsn-keyword { color: var(--violet) } .tsn-name { color: var(--blue) }
 .tsn-literal { color: var(--green) } .tsn-string { color: var(--amber) }
+</style>"""
+
+EXPLORER_STYLE = """<style>
+.tsn-explorer { max-width: 1100px }
+.tsn-explorer .widget-html, .tsn-explorer .widget-html-content { min-width: 0; max-width: 100% }
+.tsn-explorer .widget-tab-contents { padding: 6px 8px !important }
+.tsn-cards { display: grid; grid-template-columns: repeat(auto-fill, minmax(290px, 1fr)); gap: 6px }
+.tsn-access, .tsn-variable { min-width: 0; padding: 4px 8px; border: 1px solid var(--rule); border-radius: 5px }
+.tsn-faulty { border-color: var(--red) }
+.tsn-access .tsn-remark { margin: 2px 0 0; font-size: 11.5px }
+.tsn-variable { display: flex; justify-content: space-between; align-items: center; gap: 8px; line-height: 1.35 }
+.tsn-variable > div { min-width: 0 }
+.tsn-heat { flex: none }
+.tsn-bar { display: inline-block; width: 36px; height: 8px; border-radius: 2px; background: #8882; text-align: left }
+.tsn-bar > span { display: block; height: 100%; border-radius: 2px; background: #2f86f0 }
+.tsn-figures { display: flex; flex-wrap: wrap; gap: 6px; margin-top: 4px }
+.tsn-figures > div { flex: 1; padding: 5px 10px; border-radius: 5px; background: var(--wash); white-space: nowrap }
+.tsn-figures b { font-size: 17px }
+.tsn-source { display: grid; grid-template-columns: 188px max-content minmax(0, 1fr); gap: 0 8px; line-height: 1.4 }
+.tsn-source > :nth-child(3n) { padding-left: 8px; background: var(--wash) }
+.tsn-margin { display: flex; justify-content: space-between; font-size: 11px; line-height: 17px; margin-bottom: 1px }
+.tsn-aside { margin: 2px 4px 3px 0; padding: 1px 8px; border-radius: 4px; font-size: 12px; background: var(--tint) }
 </style>"""
 
 PAGE_STYLE = """<style>

@@ -139,9 +139,9 @@ def kernel_lines(summary: Summary) -> list[tuple[str, str]]:
 
 def findings_with_launches(summary: Summary) -> list[tuple[Finding, LaunchResult]]:
     """Each finding with the launch that its witness belongs to, errors first."""
-    owners = {id(finding): launch for launch in reversed(summary.launches) for finding in launch.findings}
+    owners = {(f.kind, f.span): launch for launch in reversed(summary.launches) for f in launch.findings}
     ordered = sorted(summary.findings, key=lambda finding: finding.severity != "error")
-    return [(finding, owners[id(finding)]) for finding in ordered]
+    return [(finding, owners[finding.kind, finding.span]) for finding in ordered]
 
 
 def step_text(step: LoopStep) -> str:

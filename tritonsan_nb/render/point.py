@@ -1,0 +1,102 @@
+"""One program at one iteration: its variables, and a picture for each access."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from html import escape
+from typing import Any
+
+import numpy as np
+
+from tritonsan_nb.render import markup
+from tritonsan_nb.render.heatmap import heat_map
+from tritonsan_nb.render.picture import tile_picture
+from tritonsan_nb.render.wording import counted
+from tritonsan_nb.results import AccessResult, LaunchResult, Point, PointerValue, Tile, Variable
+
+MOST_PICTURES = 24
+_MOST_LISTED = 8
+
+
+def _array(value: Any) -> np.ndarray:
+    """A torch tensor's values. NumPy has no bfloat16 and no fp8."""
+    return np.asarray(value.double() if value.is_floating_point() else value)
+
+
+def _number(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def _range(values: np.ndarray) -> str:
+    low, high = values.min().item(), values.max().item()
+    short = "{:.4g}".format if isinstance(low, float) else str
+    return f"all {short(low)}" if low == high else f"{short(low)} … {short(high)}"
+
+
+def _tile_summary(values: np.ndarray) -> str:
+    if values.dtype == bool:
+        return f"{values.sum():,} of {values.size:,} true"
+    if values.size <= _MOST_LISTED and values.ndim == 1:
+        return f"[{', '.join(map(_number, values.tolist()))}]"
+    finite = values[np.isfinite(values)]
+    odd = {"NaN": np.isnan(values).sum(), "+∞": np.isposinf(values).sum(), "−∞": np.isneginf(values).sum()}
+    counts = [f"{number:,} {name}" for name, number in odd.items() if number]
+    return ", ".join([_range(finite), *counts] if finite.size else counts)
+
+
+def _value(variable: Variable) -> tuple[str, str]:
+    """The value in words, and its heat map if it is a tile."""
+    value = variable.value
+    if value is None:
+        return markup.dim("not known without the data"), ""
+    if isinstance(value, PointerValue):
+        offset = _range(_array(value.offset)).removeprefix("all ") if variable.shape else str(int(value.offset))
+        return markup.code(f"{value.tensor} + " + (f"[{offset}]" if variable.shape else offset)), ""
+    if not variable.shape:
+        return markup.code(_number(value.item() if hasattr(value, "item") else value)), ""
+    values = _array(value)
+    return markup.code(_tile_summary(values)), heat_map(values)
+
+
+def _variable(variable: Variable) -> str:
+    words, picture = _value(variable)
+    if variable.closed_form:
+        words += f'<div class="tsn-dim">{markup.code(f"{variable.name} = {variable.closed_form}")}</div>'
+    kind = f"{' × '.join(map(str, variable.shape))} {variable.dtype}".strip()
+    return (
+        f'<div class="tsn-variable" data-name="{escape(variable.name)}">'
+        f"<div><b>{markup.code(variable.name)}</b> {markup.dim(kind)}<br>{words}</div>{picture}</div>"
+    )
+
+
+def variables_html(point: Point) -> str:
+    if not point.variables:
+        return ""
+    aside = "at the end of this iteration"
+    if any(variable.closed_form for variable in point.variables):
+        aside += "; `i` counts iterations from 0"
+    cards = "".join(map(_variable, point.variables))
+    return f'{markup.heading("Variables", aside)}<div class="tsn-cards">{cards}</div>'
+
+
+def _access(access: AccessResult, tile: Tile, lane: Sequence[int] | None) -> str:
+    title = f"<b>{access.op} {markup.code(tile.view.name)}</b> {markup.dim(tile.view.describe())}"
+    css = "tsn-access tsn-faulty" if lane is not None or tile.outside.any() else "tsn-access"
+    return (
+        f'<div class="{css}"><div class="tsn-title"><span>{title}</span> {markup.span_place(access.span)}</div>'
+        f"{tile_picture(tile, lane)}</div>"
+    )
+
+
+def tiles_html(launch: LaunchResult, point: Point, witnesses: Mapping[int, Sequence[int]]) -> str:
+    """`witnesses` gives, by access, the lane to ring. Of too many accesses, the faulty ones are kept."""
+    note = markup.remark(point.note) if point.note else ""
+    if not point.tiles:
+        where = "directly in this iteration" if point.steps else "outside its loops"
+        return note or markup.remark(f"This program makes no access {where}.")
+    ranked = sorted(point.tiles, key=lambda tile: (tile.access not in witnesses, not tile.outside.any()))
+    shown = [tile for tile in point.tiles if tile in ranked[:MOST_PICTURES]]
+    cards = "".join(_access(launch.accesses[tile.access], tile, witnesses.get(tile.access)) for tile in shown)
+    if rest := len(point.tiles) - len(shown):
+        note += markup.remark(f"and {counted(rest, 'more access')}")
+    return f'<div class="tsn-cards">{cards}</div>{note}'

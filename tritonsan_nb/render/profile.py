@@ -1,0 +1,156 @@
+"""A launch's profile as tables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from html import escape
+from typing import Any, NamedTuple
+
+from tritonsan_nb.render import markup
+from tritonsan_nb.render.highlight import highlight
+from tritonsan_nb.results import Profile, Record
+
+MOST_ROWS = 200
+_LEFT_OUT = '<span class="tsn-dim" title="left out">–</span>'
+
+
+class Column(NamedTuple):
+    key: str
+    title: str
+    show: Callable[[Any], str]
+    numeric: bool = True
+
+
+class Order(NamedTuple):
+    key: str | None = None
+    """None keeps the order of the source."""
+    descending: bool = False
+
+
+def _count(number: int) -> str:
+    return f"{number:,}"
+
+
+def _size(number: int) -> str:
+    return f'<span title="{number:,} bytes">{markup.byte_size(number)}</span>'
+
+
+def _flops(number: int) -> str:
+    power = min((len(str(number)) - 1) // 3, 5)
+    return f'<span title="{number:,}">{number / 1000**power:.4g} {" kMGTP"[power]}</span>' if power else str(number)
+
+
+def _percent(share: float) -> str:
+    """Rounding never makes some look like none, or most like all."""
+    return "&lt;0.1%" if 0 < share < 0.001 else "&gt;99.9%" if 0.999 < share < 1 else f"{100 * share:.3g}%"
+
+
+def _where(place: tuple[str, int]) -> str:
+    return markup.place(*place)
+
+
+LOOP_COLUMNS = (
+    Column("variable", "loop", markup.code, False),
+    Column("where", "where", _where, False),
+    Column("entries", "entries", _count),
+    Column("trips", "total trips", _count),
+    Column("min_trips", "fewest per program", _count),
+    Column("max_trips", "most per program", _count),
+    Column("bytes_read", "read", _size),
+    Column("bytes_written", "written", _size),
+    Column("flops", "FLOPs", _flops),
+)
+ACCESS_COLUMNS = (
+    Column("op", "access", escape, False),
+    Column("tensor", "tensor", markup.code, False),
+    Column("where", "where", _where, False),
+    Column("executions", "executions", _count),
+    Column("bytes", "bytes", _size),
+    Column("masked_share", "lanes masked", _percent),
+    Column("sector_use", "sector use", _percent),
+    Column("fits_32_bits", "offsets fit 32 bits", lambda fits: "yes" if fits else "<b>no</b>"),
+)
+
+
+def _table(columns: Sequence[Column], records: Sequence[Record], order: Order, barred: str) -> str:
+    """A figure that was left out sorts last, in either direction."""
+    records = [{**record, "where": (record["file"], record["line"])} for record in records]
+    if key := order.key:
+        known = sorted((r for r in records if r.get(key) is not None), key=lambda r: r[key], reverse=order.descending)
+        records = known + [record for record in records if record.get(key) is None]
+    most = max((record.get(barred) or 0 for record in records), default=0) or 1
+
+    def cell(column: Column, record: Record) -> str:
+        if (value := record.get(column.key)) is None:
+            return _LEFT_OUT
+        html = column.show(value)
+        if column.key == "where" and record.get("site"):
+            html += f'<div class="tsn-place">{markup.code(str(record["site"]))}</div>'
+        return f"{html} {markup.bar(value / most)}" if column.key == barred else html
+
+    numeric = {number for number, column in enumerate(columns) if column.numeric}
+    titles = [column.title + (" ▴", " ▾")[order.descending] * (column.key == key) for column in columns]
+    rows = [markup.table_row([cell(column, record) for column in columns], numeric) for record in records[:MOST_ROWS]]
+    rest = markup.remark(f"and {len(records) - MOST_ROWS:,} more rows") if len(records) > MOST_ROWS else ""
+    return markup.table(titles, rows, numeric) + rest
+
+
+def grouped_by_line(loops: Sequence[Record]) -> list[Record]:
+    """One record for each line number, whatever the cell or file.
+
+    The fewest and most trips per program do not add up, so a group of several sites has neither.
+    """
+    groups: dict[int, list[Record]] = {}
+    for loop in loops:
+        groups.setdefault(loop["line"], []).append(loop)
+    return [group[0] if len(group) == 1 else _merged(line, group) for line, group in groups.items()]
+
+
+def _merged(line: int, loops: Sequence[Record]) -> Record:
+    record: Record = {"line": line, "site": f"{len(loops)} sites"}
+    for key in ("file", "variable"):
+        record[key] = ", ".join(dict.fromkeys(loop[key] for loop in loops))
+    for key in ("entries", "trips", "bytes_read", "bytes_written", "flops"):
+        figures = [loop[key] for loop in loops]
+        record[key] = None if None in figures else sum(figures)
+    return record
+
+
+def loops_html(profile: Profile, order: Order, by_line: bool) -> str:
+    if not profile.loops:
+        return markup.remark("This launch has no loop.")
+    loops = [{**loop, "variable": loop["variable"] or loop["kind"]} for loop in profile.loops]
+    return _table(LOOP_COLUMNS, grouped_by_line(loops) if by_line else loops, order, "trips")
+
+
+def accesses_html(profile: Profile, order: Order) -> str:
+    if not profile.accesses:
+        return markup.remark("This launch makes no access.")
+    legend = markup.remark("Sector use is the share of each 32-byte sector touched that the tile uses.")
+    return _table(ACCESS_COLUMNS, profile.accesses, order, "bytes") + legend
+
+
+def _figure(totals: Mapping[str, Any], key: str, title: str, show: Callable[[Any], str]) -> str:
+    value = totals.get(key)
+    return f"<div><b>{_LEFT_OUT if value is None else show(value)}</b><br>{markup.dim(title)}</div>"
+
+
+def totals_html(profile: Profile) -> str:
+    """The launch's totals, what was left out of them, and the advice beside its lines."""
+    figures = (
+        _figure(profile.totals, "bytes_read", "read", _size)
+        + _figure(profile.totals, "bytes_written", "written", _size)
+        + _figure(profile.totals, "flops", "FLOPs", _flops)
+        + _figure(profile.totals, "intensity", "FLOPs per byte", "{:.3g}".format)
+    )
+    html = f'<div class="tsn-figures">{figures}</div>'
+    html += markup.remark("Exact counts over the whole grid, for one launch. They are not timings.")
+    if profile.left_out:
+        html += f'<div class="tsn-line tsn-warning"><b>left out:</b> {markup.prose(profile.left_out)}</div>'
+    for advice in profile.advice:
+        line = highlight(advice.span.source.line(advice.span.line).strip())
+        html += (
+            f'<div class="tsn-finding tsn-checked"><div class="tsn-title"><code>{line}</code> '
+            f"{markup.span_place(advice.span)}</div>{markup.prose(advice.message)}</div>"
+        )
+    return html

@@ -1,0 +1,77 @@
+"""The kernel and its device functions, with verdicts and bytes in the margin and findings under their lines."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from tritonsan_nb.render import markup
+from tritonsan_nb.render.highlight import highlight_lines
+from tritonsan_nb.render.wording import MARKS
+from tritonsan_nb.results import AccessResult, LaunchResult, Profile, worst
+from tritonsan_nb.sites import Source, Span
+
+_Line = tuple[Source, int]
+
+
+def _line_of(span: Span) -> _Line:
+    return span.source, span.line
+
+
+def _margins(launch: LaunchResult, profile: Profile | None) -> dict[_Line, list[str]]:
+    """An entry for each access in the source. One that is unrolled or called twice adds up."""
+    same: dict[Span, list[AccessResult]] = defaultdict(list)
+    for access in launch.accesses:
+        same[access.span].append(access)
+    sizes: dict[Span, int] = {}
+    for span, accesses in same.items():
+        counted = [profile.accesses[access.index]["bytes"] if profile else None for access in accesses]
+        if None not in counted:
+            sizes[span] = sum(filter(None, counted))
+    most = max(sizes.values(), default=0) or 1
+
+    margins: dict[_Line, list[str]] = defaultdict(list)
+    for span in sorted(same, key=lambda span: span.column):
+        verdicts = [access.verdict for access in same[span] if access.verdict]
+        hint = ", ".join(dict.fromkeys(f"{access.op} {access.tensor or ''}".strip() for access in same[span]))
+        verdict = worst(verdicts) if verdicts else None
+        html = markup.badge(verdict or "nothing", verdict or "not checked", f"bounds of the {hint}")
+        if span in sizes:
+            html += f"<span>{markup.dim(markup.byte_size(sizes[span]))} {markup.bar(sizes[span] / most)}</span>"
+        margins[_line_of(span)].append(f'<div class="tsn-margin">{html}</div>')
+    return margins
+
+
+def _comments(launch: LaunchResult, profile: Profile | None) -> dict[_Line, dict[str, None]]:
+    comments: dict[_Line, dict[str, None]] = defaultdict(dict)
+
+    def add(span: Span, tone: str, lead: str, text: str) -> None:
+        html = f'<div class="tsn-line tsn-aside tsn-{tone}"><b>{lead}</b> {markup.prose(text)}</div>'
+        comments[_line_of(span)][html] = None
+
+    for finding in launch.findings:
+        add(finding.span, finding.severity, MARKS[finding.severity], f"{finding.message}: {finding.label}")
+        for note in finding.notes:
+            add(note.span, "nothing", "note:", note.message)
+    for access in launch.accesses:
+        if access.verdict == "undecided":
+            add(access.span, "undecided", "undecided:", access.reason or "")
+    for advice in profile.advice if profile else ():
+        add(advice.span, "checked", "advice:", advice.message)
+    return comments
+
+
+def source_html(launch: LaunchResult, profile: Profile | None) -> str:
+    margins, comments = _margins(launch, profile), _comments(launch, profile)
+    parts = []
+    for function in launch.functions:
+        numbers = range(function.line, function.end_line + 1)
+        parts.append(markup.heading(function.function or launch.kernel, markup.short_file(function.file)))
+        parts.append('<div class="tsn-source">')
+        for number, html in zip(numbers, highlight_lines([function.source.line(number) for number in numbers])):
+            line = (function.source, number)
+            parts.append(
+                f"<div>{''.join(margins[line])}</div><div class='tsn-dim tsn-number'><code>{number}</code></div>"
+                f"<div><code>{html}</code>{''.join(comments[line])}</div>"
+            )
+        parts.append("</div>")
+    return "".join(parts)

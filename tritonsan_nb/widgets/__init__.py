@@ -1,0 +1,1 @@
+"""The explorer, made of stock ipywidgets."""

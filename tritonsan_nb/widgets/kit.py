@@ -1,0 +1,101 @@
+"""Makes an explorer's widgets and remembers them, because closing a widget closes nothing that it refers to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import ipywidgets
+
+from tritonsan_nb.render import markup
+
+Widget = Any
+
+
+class Kit:
+    def __init__(self) -> None:
+        self._widgets: list[Widget] = []
+        self._shared: dict[object, Widget] = {}
+        self._adjusting = False
+
+    def _share(self, kind: type, **traits: str) -> Widget:
+        """Equal layouts and styles are one model, since each model costs the browser time."""
+        key = (kind, *sorted(traits.items()))
+        if key not in self._shared:
+            self._shared[key] = kind(**traits)
+        return self._shared[key]
+
+    def make(self, kind: type[Widget], layout: dict[str, str], label_width: str = "", **traits: Any) -> Widget:
+        if hasattr(kind, "style"):
+            width = {"description_width": label_width} if label_width else {}
+            traits["style"] = self._share(kind.style.klass, **width)
+        self._widgets.append(kind(layout=self._share(ipywidgets.Layout, **layout), **traits))
+        return self._widgets[-1]
+
+    def html(self, css: str) -> Widget:
+        widget = self.make(ipywidgets.HTML, {"margin": "0"})
+        widget.add_class(css)
+        return widget
+
+    def row(self, children: Sequence[Widget] = ()) -> Widget:
+        return self.make(ipywidgets.HBox, {"flex_flow": "row wrap", "align_items": "center"}, children=children)
+
+    def column(self, children: Sequence[Widget] = ()) -> Widget:
+        return self.make(ipywidgets.VBox, {}, children=children)
+
+    def dropdown(self, description: str, on_change: Callable[[], None], **traits: Any) -> Widget:
+        layout = {"width": "auto", "flex": "1 1 200px", "min_width": "0"}
+        widget = self.make(ipywidgets.Dropdown, layout, "52px", description=description, **traits)
+        return self.watch(widget, on_change)
+
+    def checkbox(self, description: str, on_change: Callable[[], None], value: bool = False) -> Widget:
+        layout = {"width": "auto", "margin": "2px 2px 2px 10px"}
+        widget = self.make(ipywidgets.Checkbox, layout, description=description, value=value, indent=False)
+        return self.watch(widget, on_change)
+
+    def slider(self, on_change: Callable[[], None]) -> Widget:
+        return self.watch(self.make(ipywidgets.IntSlider, {"width": "auto", "flex": "1 1 280px"}, "112px"), on_change)
+
+    def watch(self, widget: Widget, on_change: Callable[[], None], trait: str = "value") -> Widget:
+        """Calls `on_change` for the user's changes, and not for those that it makes in turn."""
+
+        def changed(_: object) -> None:
+            if not self._adjusting:
+                with self.adjusting():
+                    on_change()
+
+        widget.observe(changed, trait)
+        return widget
+
+    @contextmanager
+    def adjusting(self) -> Iterator[None]:
+        self._adjusting = True
+        try:
+            yield
+        finally:
+            self._adjusting = False
+
+    def close(self) -> None:
+        for widget in [*reversed(self._widgets), *self._shared.values()]:
+            widget.unobserve_all()
+            widget.close()
+        self._widgets.clear()
+        self._shared.clear()
+
+
+def fill(widget: Widget, html: str) -> None:
+    widget.value = markup.root(html)
+
+
+@contextmanager
+def showing_failure(widget: Widget, what: str) -> Iterator[None]:
+    """Puts an error in the widget. Jupyter would hide one from a callback in its log, and leave a stale view."""
+    try:
+        yield
+    except Exception as error:
+        message = markup.prose(f"{type(error).__name__}: {error}")
+        fill(widget, f'<div class="tsn-line tsn-warning"><b>Could not {what}.</b> {message}</div>')
+    except KeyboardInterrupt:
+        fill(widget, markup.remark(f"Interrupted while trying to {what}."))
+        raise
