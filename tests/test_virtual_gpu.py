@@ -1,0 +1,254 @@
+"""PyTorch's side of the virtual GPU. Launches on it are in test_intercept.py."""
+
+import copy
+import io
+import warnings
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
+
+from tritonsan_nb.host.virtual_gpu import virtual_gpu
+
+pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="a real GPU is present")
+
+CUDA = torch.device("cuda", 0)
+
+
+@pytest.fixture
+def gpu():
+    with virtual_gpu() as gpu:
+        yield gpu
+
+
+WAYS_ONTO_THE_GPU = {
+    "string": lambda: torch.ones(3, device="cuda"),
+    "indexed": lambda: torch.ones(3, device="cuda:0"),
+    "number": lambda: torch.ones(3, device=0),
+    "device": lambda: torch.ones(3, device=torch.device("cuda")),
+    "device from a number": lambda: torch.ones(3, device=torch.device(0)),
+    "data": lambda: torch.tensor([1.0, 1.0, 1.0], device="cuda"),
+    "like": lambda: torch.ones_like(torch.zeros(3), device="cuda"),
+    "cuda": lambda: torch.ones(3).cuda(),
+    "cuda with a number": lambda: torch.ones(3).cuda(0, non_blocking=True),
+    "to": lambda: torch.ones(3).to("cuda"),
+    "to a number": lambda: torch.ones(3).to(0),
+    "to by keyword": lambda: torch.ones(3).to(device="cuda", dtype=torch.half),
+    "to with a dtype": lambda: torch.ones(3).to("cuda", torch.half),
+    "to a tensor": lambda: torch.ones(3).to(torch.zeros(1, device="cuda")),
+    "type_as": lambda: torch.ones(3).type_as(torch.zeros(1, device="cuda")),
+    "cast": lambda: torch.ones(3, device="cuda").to(torch.half).float(),
+    "arithmetic": lambda: 1 + torch.zeros(3, device="cuda"),
+    "new_ones": lambda: torch.zeros(1, device="cuda").new_ones(3),
+    "list of inputs": lambda: torch.cat([torch.ones(1, device="cuda")] * 3),
+    "tuple of outputs": lambda: torch.ones(3, 2, device="cuda").max(1).values,
+    "view": lambda: torch.ones(6, device="cuda")[::2],
+    "parameter": lambda: torch.nn.Parameter(torch.ones(3, device="cuda")),
+    "deepcopy": lambda: copy.deepcopy(torch.ones(3, device="cuda")),
+    "module.cuda": lambda: torch.nn.LayerNorm(3).cuda().weight,
+    "module.to": lambda: torch.nn.LayerNorm(3).to(0).weight,
+    "module made there": lambda: torch.nn.LayerNorm(3, device="cuda").weight,
+}
+
+
+@pytest.mark.parametrize("way", WAYS_ONTO_THE_GPU)
+def test_a_tensor_put_on_the_gpu_says_that_it_is_there(gpu, way):
+    x = WAYS_ONTO_THE_GPU[way]()
+    assert (x.is_cuda, x.is_cpu, x.device, x.get_device(), x.tolist()) == (True, False, CUDA, 0, [1, 1, 1])
+    assert gpu.notes() == ["No GPU is present, so the GPU was virtual: kernels were compiled for cuda:90 (H100)."]
+
+
+def test_a_cell_that_never_asks_for_cuda_sees_no_change(gpu):
+    torch.manual_seed(0)
+    model = torch.nn.Linear(3, 3)
+    x = torch.ones(3)
+    model(x).sum().backward()
+    torch.optim.Adam(model.parameters()).step()
+    assert x.cpu() is x and x.to("cpu") is x
+    assert (x.device.type, model.weight.grad.device.type, gpu.used, gpu.notes()) == ("cpu", "cpu", False, [])
+
+
+def test_a_cpu_tensor_passes_is_cuda_and_the_notes_say_what_it_misses(gpu):
+    assert torch.ones(3).is_cuda
+    assert "takes its CPU path" in gpu.notes()[1]
+
+
+def test_transfers_copy_and_leave_the_host_side_on_the_host(gpu):
+    host, array = torch.zeros(3), np.zeros(3)
+    there = host.cuda()
+    back = there.cpu()
+    there += 1
+    torch.as_tensor(array, device="cuda").add_(1)
+    assert there.cuda() is there and there.to("cuda") is there
+    assert host.tolist() == back.tolist() == array.tolist() == [0, 0, 0]
+    assert not host.is_cuda and not back.is_cuda
+    assert torch.zeros(3).copy_(there).device.type == (back + 1).device.type == "cpu"
+    assert there.to("meta").device.type == "meta"
+
+
+def test_a_second_gpu_does_not_exist(gpu):
+    with pytest.raises(RuntimeError, match="invalid device ordinal 1"):
+        torch.ones(3, device="cuda:1")
+
+
+def test_the_default_device_can_be_the_gpu(gpu):
+    with torch.device("cuda"):
+        assert torch.ones(3).device == torch.get_default_device() == torch.nn.Linear(2, 2).weight.device == CUDA
+        assert torch.ones(3, device="cpu").device.type == "cpu"
+    assert torch.ones(3).device.type == "cpu"
+
+
+def test_a_tensor_is_on_the_gpu_again_in_the_next_cell_and_on_the_cpu_between():
+    with virtual_gpu():
+        x = torch.ones(3, device="cuda")
+    assert (x.device.type, x.is_cuda, (x + 1).tolist()) == ("cpu", False, [2, 2, 2])
+    with virtual_gpu() as gpu:
+        assert (x + 1).device == CUDA
+    assert gpu.used
+
+
+def test_the_device_describes_itself_but_is_not_available(gpu):
+    with torch.cuda.device(0), torch.cuda.device("cuda"), torch.cuda.device_of(torch.ones(1, device=0)):
+        torch.cuda.set_device(0)
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+    assert (torch.cuda.device_count(), torch.cuda.current_device(), torch.cuda.max_memory_allocated()) == (1, 0, 0)
+    assert torch.cuda.get_device_capability() == (9, 0)
+    assert torch.cuda.get_device_properties(CUDA).multi_processor_count == 132
+    assert not torch.cuda.is_available()
+
+
+def test_streams_and_events(gpu):
+    side = torch.cuda.Stream()
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    start.record()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side), torch.cuda.nvtx.range("work"):
+        assert torch.cuda.current_stream() is side
+        torch.ones(3, device="cuda").record_stream(side)
+    side.record_event(end).synchronize()
+    assert torch.cuda.current_stream() is torch.cuda.default_stream()
+    assert start.elapsed_time(end) > 0
+
+
+def test_generators_and_seeds_repeat(gpu):
+    generator = torch.Generator(device="cuda")
+    assert generator.device == CUDA and isinstance(torch.default_generator, torch.Generator)
+    first, second = (torch.rand(3, device="cuda", generator=generator.manual_seed(1)) for _ in range(2))
+    assert torch.equal(first, second)
+    torch.cuda.manual_seed(2)
+    first = torch.rand(3, device="cuda")
+    torch.cuda.manual_seed(2)
+    assert torch.equal(first, torch.rand(3, device="cuda"))
+
+
+def test_pinned_memory(gpu):
+    made, pinned = torch.ones(3, pin_memory=True), torch.ones(3).pin_memory()
+    assert made.is_pinned() and pinned.is_pinned() and not pinned.is_cuda and not torch.ones(3).is_pinned()
+    assert pinned.to("cuda", non_blocking=True).device == CUDA
+
+
+def test_a_checkpoint_loads_onto_the_gpu(gpu):
+    file = io.BytesIO()
+    torch.save(torch.ones(3, device="cuda"), file)
+    file.seek(0)
+    assert torch.load(file, map_location="cuda").device == CUDA
+
+
+@pytest.mark.parametrize(("options", "dtype"), [({}, torch.float16), ({"dtype": torch.bfloat16}, torch.bfloat16)])
+def test_autocast_gives_the_dtypes_that_cuda_would(gpu, options, dtype):
+    x = torch.ones(4, 4, device="cuda")
+    with warnings.catch_warnings(action="error"), torch.autocast("cuda", **options):
+        y = x @ x
+        assert torch.is_autocast_enabled() and torch.get_autocast_dtype("cuda") == y.dtype == dtype
+        assert y.softmax(0).dtype == y.sum().dtype == F.layer_norm(y, (4,)).dtype == (y**2).dtype == torch.float32
+        with torch.autocast("cuda", enabled=False):
+            assert (x @ x).dtype == torch.float32
+    assert (x @ x).dtype == torch.float32
+
+
+def test_custom_fwd_casts_its_inputs(gpu):
+    class Widen(torch.autograd.Function):
+        @staticmethod
+        @torch.amp.custom_fwd(device_type="cuda", cast_inputs=torch.float32)
+        def forward(ctx, x):
+            return x + 0
+
+    with torch.autocast("cuda"):
+        assert Widen.apply(torch.ones(3, device="cuda").half()).dtype == torch.float32
+
+
+class Double(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return 2 * x
+
+    @staticmethod
+    def backward(ctx, grad):
+        assert grad.device == CUDA
+        return grad * torch.full((), 2.0, device="cuda")
+
+
+def test_a_custom_backward_sees_the_gpu(gpu):
+    x = torch.ones(3, device="cuda", requires_grad=True)
+    (Double.apply(x) * 3).sum().backward()
+    (grad,) = torch.autograd.grad(Double.apply(x).sum(), x)
+    assert (x.grad.tolist(), x.grad.device, grad.tolist(), grad.device) == ([6, 6, 6], CUDA, [2, 2, 2], CUDA)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_training_step_runs_under_checkpointing(gpu, reentrant):
+    model = torch.nn.Linear(3, 1, bias=False).cuda()
+    before = model.weight.detach().clone()
+    x = torch.ones(3, device="cuda", requires_grad=True)
+    checkpoint(lambda x: Double.apply(model(x)), x, use_reentrant=reentrant).sum().backward()
+    torch.optim.AdamW(model.parameters(), lr=0.5, weight_decay=0).step()
+    torch.testing.assert_close(model.weight, before - 0.5)
+
+
+@torch.library.custom_op("virtual_gpu_test::triple", mutates_args=(), device_types="cuda")
+def triple(x: torch.Tensor) -> torch.Tensor:
+    assert x.device == CUDA
+    return x * torch.full((), 3.0, device="cuda")
+
+
+triple.register_kernel("cpu")(lambda x: -x)
+triple.register_autograd(lambda ctx, grad: triple(grad * torch.ones((), device="cuda")))
+
+
+@torch.library.custom_op("virtual_gpu_test::fill", mutates_args=("x",))
+def fill(x: torch.Tensor, *, value: float = 1.0) -> None:
+    x.copy_(torch.full((), value, device="cuda"))
+
+
+def test_a_library_op_runs_its_cuda_kernel_for_tensors_on_the_gpu(gpu):
+    x = torch.ones(2, device="cuda", requires_grad=True)
+    triple(x).sum().backward()
+    assert x.grad.tolist() == torch.ops.virtual_gpu_test.triple(x).tolist() == [3, 3]
+    assert triple(torch.ones(2)).tolist() == [-1, -1]
+    with torch.inference_mode():
+        assert triple(x).device == CUDA
+
+
+def test_a_library_op_for_any_device_sees_the_gpu(gpu):
+    x = torch.zeros(2, device="cuda")
+    fill(x, value=5.0)
+    assert x.tolist() == [5, 5]
+
+
+def test_everything_is_put_back_after_nested_sessions_and_an_error():
+    def state():
+        owners = (torch, torch.cuda, torch.cuda.nvtx, torch.autograd, torch.autocast)
+        modes = torch.overrides._get_current_function_mode_stack()
+        return [dict(vars(owner)) for owner in owners], modes, list(torch.serialization._package_registry)
+
+    before = state()
+    with pytest.raises(KeyboardInterrupt), virtual_gpu():
+        with virtual_gpu():
+            pass
+        assert torch.ones(1, device="cuda").device == CUDA
+        raise KeyboardInterrupt
+    assert state() == before
