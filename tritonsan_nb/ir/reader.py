@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from tritonsan_nb import limits
 from tritonsan_nb.errors import LimitError
-from tritonsan_nb.ir import polling, windows
+from tritonsan_nb.ir import addresses, polling, windows
 from tritonsan_nb.ir.emit import BOOL, Emitter
 from tritonsan_nb.ir.marks import MARKER_PREFIX, Marker, Marks, SourceLoop
 from tritonsan_nb.ir.nodes import Block, Kernel, LoopInfo, Type, Value
@@ -94,6 +94,8 @@ class _Reader:
             return self.loop(raw, operands, types)
         if name in ("tt.load", "tt.store") or name.startswith("tt.atomic_"):
             return self.access(raw, operands, types)
+        if name == "tt.int_to_ptr":
+            return [addresses.to_pointer(emit, operands[0], types[0])]
         if name in _PREDICATES:
             attrs = {"predicate": _PREDICATES[name][attrs["predicate"]]}
         if len(types) == 1 and not raw.regions:

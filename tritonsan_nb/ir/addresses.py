@@ -1,0 +1,45 @@
+"""Keeps a pointer's origin through arithmetic on its address as an integer.
+
+`(address + n).to(pointer)` becomes the pointer at `address`, moved by `n` bytes. Otherwise an address that has left
+one tensor and landed in the next would pass for an element of that one.
+"""
+
+from __future__ import annotations
+
+from tritonsan_nb.ir.emit import Emitter
+from tritonsan_nb.ir.nodes import Type, Value
+
+_SPREADS = ("tt.splat", "tt.broadcast", "tt.expand_dims")
+_SEARCH_DEPTH = 8
+
+
+def _likeness(value: Value, depth: int = _SEARCH_DEPTH) -> int:
+    """2 for what is surely an address, 1 for what may be one, and 0 for an offset."""
+    op = value.op
+    if op is None or op.name == "tt.load":
+        return 1
+    if op.name == "tt.ptr_to_int":
+        return 2
+    if depth and op.name in (*_SPREADS, "arith.addi", "arith.subi"):
+        return max(_likeness(operand, depth - 1) for operand in op.operands[: 2 if op.name == "arith.addi" else 1])
+    return 0
+
+
+def to_pointer(emit: Emitter, address: Value, kind: Type) -> Value:
+    op = address.op
+    if op is not None and op.name == "tt.ptr_to_int":
+        return emit.value("tt.bitcast", op.operands, kind)
+    if op is not None and op.name in _SPREADS:
+        inner = to_pointer(emit, op.operands[0], kind.with_shape(op.operands[0].type.shape))
+        return emit.value(op.name, [inner], kind, **op.attrs)
+    if op is not None and op.name in ("arith.addi", "arith.subi"):
+        base, offset = op.operands
+        if op.name == "arith.addi" and _likeness(offset) > _likeness(base):
+            base, offset = offset, base
+        if _likeness(base) > _likeness(offset):
+            if op.name == "arith.subi":
+                offset = emit.value("arith.subi", [emit.constant(0, offset.type), offset], offset.type)
+            in_bytes = Type("ptr", kind.shape, "i8")
+            moved = emit.value("tt.addptr", [to_pointer(emit, base, in_bytes), offset], in_bytes)
+            return emit.value("tt.bitcast", [moved], kind)
+    return emit.value("tt.int_to_ptr", [address], kind)

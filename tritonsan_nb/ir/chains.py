@@ -1,0 +1,77 @@
+"""Finds the arithmetic that must not wrap: `+`, `-`, `*` and casts on the way to an address or a mask."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tritonsan_nb.ir.flow import forwarded, outline, per_kernel
+from tritonsan_nb.ir.nodes import CONTROL, REARRANGEMENTS, Kernel, Op, Value
+
+ARITHMETIC = frozenset({"arith.addi", "arith.subi", "arith.muli"})
+CASTS = frozenset({"arith.extsi", "arith.extui", "arith.trunci"})
+LOGIC = frozenset({"arith.andi", "arith.ori", "arith.xori"})
+
+
+@per_kernel
+def _hashes(kernel: Kernel) -> set[Value]:
+    """Values that are scrambled on purpose: what `^` or a high product gave, and arithmetic on that."""
+    found: set[Value] = set()
+    for op in outline(kernel).ops:
+        if op.name in ("arith.xori", "tt.mulhiui") and op.type.bits > 1:
+            found.update(op.results)
+        elif op.name in CONTROL:
+            found.update(result for result in op.results if _any_source_in(result, found))
+        elif (op.name in ARITHMETIC or op.name in CASTS or op.name in REARRANGEMENTS) and found.intersection(op.operands):
+            found.update(op.results)
+    return found
+
+
+def _any_source_in(value: Value, found: set[Value]) -> bool:
+    sources = forwarded(value)
+    return any(s in found or (s.op is value.op and found.intersection(forwarded(s))) for s in sources)
+
+
+def chains_of(kernel: Kernel, accesses: Iterable[Op]) -> dict[Value, bool]:
+    """The values through which a wrap could reach these accesses, and whether each is read as signed.
+
+    The IR's integers have no sign, so it comes from the consumer. A value that has consumers of both signs is
+    followed for the signed ones, and the others take it as it is.
+    """
+    signs: dict[Value, bool] = {}
+    pending = [(value, True) for op in accesses for value in op.operands[:2]]
+    while pending:
+        value, signed = pending.pop()
+        op = value.op
+        if op is None or (value in signs and (signs[value] or not signed)):
+            continue
+        signs[value] = signed
+        name = op.name
+        if name in CONTROL:
+            pending += [(source, signed) for source in forwarded(value)]
+        elif name in REARRANGEMENTS or name == "tt.addptr" or (name == "tt.bitcast" and value.type.is_pointer):
+            pending += [(operand, signed) for operand in op.operands]
+        elif value.type.bits == 1:
+            # An unsigned comparison wraps on purpose, as in `(i - low).to(tl.uint32) < n`.
+            compares = name == "arith.cmpi" and op.attrs["predicate"][0] != "u" and op.operands[0].type.bits > 1
+            if name in LOGIC or (compares and not _hashes(kernel).intersection(op.operands)):
+                pending += [(operand, True) for operand in op.operands]
+        elif name in ARITHMETIC or (name in CASTS and op.operands[0].type.bits > 1):
+            sign = {"arith.extsi": True, "arith.extui": False}.get(name, signed)
+            pending += [(operand, sign) for operand in op.operands]
+    return signs
+
+
+@per_kernel
+def all_chains(kernel: Kernel) -> dict[Value, bool]:
+    return chains_of(kernel, outline(kernel).accesses)
+
+
+def operand_sign(op: Op, signs: dict[Value, bool]) -> bool:
+    """The sign with which an operation of a chain reads its operands."""
+    if op.name in ("arith.extsi", "arith.extui"):
+        return op.name == "arith.extsi"
+    return signs[op.results[0]]
+
+
+def int_range(bits: int, signed: bool) -> tuple[int, int]:
+    return (-(1 << bits - 1), (1 << bits - 1) - 1) if signed else (0, (1 << bits) - 1)
