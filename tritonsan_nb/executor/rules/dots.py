@@ -1,0 +1,96 @@
+"""`tl.dot` and `tl.dot_scaled`. Products are summed in float32 or better, whatever `input_precision` allows."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from tritonsan_nb.executor.rules.casts import decode, look_up
+from tritonsan_nb.executor.rules.values import Builder, Rule, constant_of, torch_dtype, whole
+from tritonsan_nb.ir.nodes import Op, Type
+
+_MATMUL_SETTINGS = getattr(torch.backends.mkldnn, "matmul", None)
+
+
+def _float32_is_exact() -> bool:
+    """The user may have let PyTorch multiply float32 matrices in bfloat16."""
+    if _MATMUL_SETTINGS is None:  # before PyTorch 2.9
+        return torch.get_float32_matmul_precision() == "highest"
+    return _MATMUL_SETTINGS.fp32_precision in ("none", "ieee")
+
+
+def _product(a: Tensor, b: Tensor, depth: int) -> Tensor:
+    if a.shape[-1] != depth:
+        a = a.expand(*a.shape[:-1], depth)
+    if b.shape[-2] != depth:
+        b = b.expand(*b.shape[:-2], depth, -1)
+    if a.dtype == torch.float32 and not _float32_is_exact():
+        return torch.matmul(a.double(), b.double()).float()
+    return torch.matmul(a, b)
+
+
+def _accumulate(product: Tensor, total: Tensor) -> Tensor:
+    fits = all(have >= need for have, need in zip(product.shape, total.shape))
+    return product.add_(total) if fits else product + total
+
+
+def _dot(op: Op) -> Rule:
+    left, right = op.operands[0].type, op.operands[1].type
+    depth, dtype, from_zero = left.shape[-1], torch_dtype(op.type.element), constant_of(op, 2) == 0
+    # Floats multiply far faster than integers do, and hold sums of products of bytes exactly up to 2**24.
+    working = torch.float64 if left.element == "f64" or (left.is_int and depth > 1024) else torch.float32
+    if left.is_int and left.bits > 8:
+        working = torch.int64
+
+    def dot(a: Tensor, b: Tensor, total: Tensor) -> Tensor:
+        product = _product(decode(a, left.element).to(working), decode(b, right.element).to(working), depth)
+        if left.is_int:
+            product = product.long()
+        return (product if from_zero else _accumulate(product, total)).to(dtype)
+
+    return dot
+
+
+@cache
+def _e2m1_values() -> Tensor:
+    sizes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], dtype=torch.float32)
+    return torch.cat((sizes, -sizes))
+
+
+@cache
+def _e8m0_values() -> Tensor:
+    return torch.tensor([*(2.0 ** (code - 127) for code in range(255)), math.nan], dtype=torch.float32)
+
+
+def _scaled(x: Tensor, kind: Type, packed_axis: int, scale: Tensor | None, scale_kind: Type | None) -> Tensor:
+    """One side as float32, with the axis of the sum last."""
+    if kind.is_int:  # two e2m1 numbers a byte, the first in the low bits
+        pair = (look_up(_e2m1_values(), x & 15), look_up(_e2m1_values(), x >> 4 & 15))
+        x = torch.stack(pair, packed_axis).flatten(packed_axis - 1, packed_axis)
+    else:
+        x = decode(x, kind.element).float()
+    if scale is None or scale_kind is None:
+        return x
+    scale = look_up(_e8m0_values(), scale) if scale_kind.is_int else decode(scale, scale_kind.element).float()
+    return (x.unflatten(-1, (scale.shape[-1], -1)) * scale[..., None]).flatten(-2)
+
+
+def _dot_scaled(op: Op) -> Rule:
+    left, right = op.operands[0].type, op.operands[1].type
+    left_axis, right_axis = (-1 if op.attrs.get(side, True) else -2 for side in ("lhs_k_pack", "rhs_k_pack"))
+    has_left, has_right = op.attrs["operandSegmentSizes"][3:]
+    left_kind = op.operands[3].type if has_left else None
+    right_kind = op.operands[-1].type if has_right else None
+
+    def dot_scaled(a: Tensor, b: Tensor, total: Tensor, *scales: Tensor) -> Tensor:
+        a = _scaled(whole(a, left.shape), left, left_axis, scales[0] if has_left else None, left_kind)
+        b = _scaled(whole(b, right.shape).mT, right, right_axis, scales[-1] if has_right else None, right_kind)
+        return _accumulate(_product(a, b.mT, a.shape[-1]), total)
+
+    return dot_scaled
+
+
+RULES: dict[str, Builder] = {"tt.dot": _dot, "tt.dot_scaled": _dot_scaled}

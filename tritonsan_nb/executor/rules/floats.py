@@ -1,0 +1,90 @@
+"""Floating-point arithmetic and `tl.math`."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from tritonsan_nb.executor.rules.rounding import exact_fma, narrow
+from tritonsan_nb.executor.rules.values import MANY_LANES, Builder, Rule, always
+from tritonsan_nb.ir.nodes import Op
+
+_LOG2_E = math.log2(math.e)
+
+
+def has_nan(x: Tensor) -> bool:
+    return math.isnan(x.max().item())
+
+
+def _ignoring_nan(propagating: Rule, ignoring: Rule) -> Rule:
+    """PyTorch's `fmax` is many times slower than its `maximum`, and differs only where that gives NaN."""
+
+    def rule(a: Tensor, b: Tensor) -> Tensor:
+        if a.numel() < MANY_LANES > b.numel():
+            return ignoring(a, b)
+        result = propagating(a, b)
+        return ignoring(a, b) if has_nan(result) else result
+
+    return rule
+
+
+maximum = _ignoring_nan(torch.maximum, torch.fmax)
+minimum = _ignoring_nan(torch.minimum, torch.fmin)
+
+
+def _exp(op: Op) -> Rule:
+    # The GPU computes it this way too. PyTorch's own `exp` is slow on -inf, and far slower on tiny results.
+    return (lambda x: (x * _LOG2_E).exp2_()) if op.type.element == "f32" else torch.exp
+
+
+def fma(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
+    if a.dtype == torch.float64:
+        return exact_fma(a, b, c)[0]
+    return narrow(torch.addcmul(c.double(), a.double(), b.double()), a.dtype)
+
+
+def fmod(a: Tensor, b: Tensor) -> Tensor:
+    """PyTorch's vector code gives NaN where the quotient overflows."""
+    return torch.fmod(a.double(), b.double()).to(a.dtype)
+
+
+def _clamp(op: Op) -> Rule:
+    if op.attrs["propagateNan"]:
+        return lambda x, low, high: torch.minimum(torch.maximum(x, low), high)
+    return lambda x, low, high: minimum(maximum(x, low), high)
+
+
+_FUNCTIONS: dict[str, Rule] = {
+    "arith.addf": torch.add,
+    "arith.subf": torch.sub,
+    "arith.mulf": torch.mul,
+    "arith.divf": torch.div,
+    "arith.remf": fmod,
+    "arith.negf": torch.neg,
+    "arith.maximumf": torch.maximum,
+    "arith.minimumf": torch.minimum,
+    "arith.maxnumf": maximum,
+    "arith.minnumf": minimum,
+    "math.absf": torch.abs,
+    "math.ceil": torch.ceil,
+    "math.cos": torch.cos,
+    "math.erf": torch.erf,
+    "math.exp2": torch.exp2,
+    "math.floor": torch.floor,
+    "math.fma": fma,
+    "math.log": torch.log,
+    "math.log2": torch.log2,
+    "math.rsqrt": torch.rsqrt,
+    "math.sin": torch.sin,
+    "math.sqrt": torch.sqrt,
+    "tt.approx_divf": torch.div,
+    "tt.precise_divf": torch.div,
+    "tt.precise_sqrt": torch.sqrt,
+}
+RULES: dict[str, Builder] = {
+    **{name: always(function) for name, function in _FUNCTIONS.items()},
+    "math.exp": _exp,
+    "tt.clampf": _clamp,
+}

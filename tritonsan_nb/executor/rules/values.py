@@ -1,0 +1,97 @@
+"""How the rules hold values.
+
+A value is a CPU tensor with a leading axis of programs, and then the tile's axes. Any axis may have size 1 in place of
+its full size. Integers are signed whatever the user's type, and 8-bit floats are their bit patterns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tritonsan_nb.ir.nodes import Op
+
+Rule = Callable[..., Any]
+"""From an operation's operands to its result, or to a tuple of several. It changes no operand, and may return one."""
+Builder = Callable[[Op], Rule | None]
+
+INTEGERS = {1: torch.bool, 8: torch.int8, 16: torch.int16, 32: torch.int32, 64: torch.int64}
+FP8 = {
+    "f8E4M3FN": torch.float8_e4m3fn,
+    "f8E5M2": torch.float8_e5m2,
+    "f8E4M3FNUZ": torch.float8_e4m3fnuz,
+    "f8E5M2FNUZ": torch.float8_e5m2fnuz,
+}
+_DTYPES = {
+    **{f"i{bits}": dtype for bits, dtype in INTEGERS.items()},
+    **dict.fromkeys(FP8, torch.int8),
+    **{"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64, "ptr": torch.int64},
+}
+_USER_DTYPES = {
+    **{"uint8": torch.uint8, "uint16": torch.uint16, "uint32": torch.uint32, "uint64": torch.uint64},
+    **dict(zip(("fp8e4nv", "fp8e5", "fp8e4b8", "fp8e5b16"), FP8.values())),
+}
+MANY_LANES = 4096
+"""From about here a faster pass over the lanes repays a few more calls."""
+
+
+def torch_dtype(element: str) -> torch.dtype:
+    return _DTYPES[element]
+
+
+def is_held(element: str) -> bool:
+    return element in _DTYPES
+
+
+def as_user_tensor(tensor: Tensor, triton_dtype_name: str) -> Tensor:
+    """A value in the dtype that the user knows it by, or in float32 if PyTorch has no such dtype."""
+    if triton_dtype_name == "fp8e4b15":  # float16 with the exponent's top bit left out
+        wide = tensor.to(torch.int16)
+        return ((wide & -0x8000) | (wide & 0x7F) << 7).view(torch.float16).float()
+    return tensor.view(_USER_DTYPES.get(triton_dtype_name, tensor.dtype))
+
+
+def always(rule: Rule) -> Builder:
+    return lambda op: rule
+
+
+def identity(x: Tensor) -> Tensor:
+    return x
+
+
+def constant_of(op: Op, operand: int) -> Any:
+    """The number that an operand always is, or None."""
+    source = op.operands[operand].op
+    return source.attrs["value"] if source is not None and source.name == "arith.constant" else None
+
+
+def whole(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """A view in which the tile's axes have their full size."""
+    return x if x.shape[1:] == shape else x.expand(-1, *shape)
+
+
+def bits(x: Tensor) -> Tensor:
+    return x.view(INTEGERS[8 * x.element_size()])
+
+
+def array(x: Tensor) -> np.ndarray:
+    # A value may be a view of the user's tensor, and after `Tensor.numpy()` that could never be resized.
+    return np.from_dlpack(x)
+
+
+def unsigned_array(x: Tensor) -> np.ndarray:
+    return array(x).view(f"u{x.element_size()}")
+
+
+def from_unsigned(x: np.ndarray) -> Tensor:
+    return torch.from_numpy(x.view(f"i{x.itemsize}"))
+
+
+def zero_extended(x: Tensor, dtype: torch.dtype = torch.int64) -> Tensor:
+    if x.dtype in (dtype, torch.bool):
+        return x.to(dtype)
+    return x.to(dtype).bitwise_and_((1 << 8 * x.element_size()) - 1)
