@@ -1,1 +1,52 @@
-"""A sanitizer for Triton kernels that lives in a notebook."""
+"""A sanitizer for Triton kernels that lives in a notebook.
+
+In IPython, `%load_ext tritonsan_nb` and put `%%sanitize` on a cell. Anywhere else, `with tritonsan_nb.sanitize():`.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+    from tritonsan_nb.errors import SanitizerError
+    from tritonsan_nb.hooks import Client, LoopContext
+    from tritonsan_nb.report import Report
+    from tritonsan_nb.session import sanitize
+    from tritonsan_nb.sites import LoopSite, loop_file_token
+
+__all__ = ["Client", "LoopContext", "LoopSite", "Report", "SanitizerError", "loop_file_token", "sanitize"]
+
+# Imported on first use, so that an unsupported Triton gets its message and `--help` does not wait for PyTorch.
+_HOMES = {
+    "Client": "hooks",
+    "LoopContext": "hooks",
+    "LoopSite": "sites",
+    "Report": "report",
+    "SanitizerError": "errors",
+    "loop_file_token": "sites",
+    "sanitize": "session",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name == "sanitize":
+        import_module("tritonsan_nb.frontend.version").require_supported_triton()
+    value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+def load_ipython_extension(shell: InteractiveShell) -> None:
+    import_module("tritonsan_nb.magic").load(shell)
+
+
+def unload_ipython_extension(shell: InteractiveShell) -> None:
+    import_module("tritonsan_nb.magic").unload(shell)

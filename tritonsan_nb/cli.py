@@ -1,0 +1,151 @@
+"""`tritonsan-nb`: check every launch of a notebook, a script or a module."""
+
+from __future__ import annotations
+
+import argparse
+import atexit
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stdout
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tritonsan_nb.entry.arguments import add_check_options, open_session
+from tritonsan_nb.entry.programs import Stopped, run_module, run_script
+from tritonsan_nb.errors import SanitizerError
+
+if TYPE_CHECKING:
+    from tritonsan_nb.report import Report
+
+OK, ERROR_FOUND, NOT_RUN, UNDECIDED = range(4)
+
+_STDOUT, _STDERR = 1, 2
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tritonsan-nb",
+        usage="%(prog)s [--json] [--html OUT] [options] FILE.ipynb|FILE.py|-m MODULE [-- ARGS]",
+        description="Run a notebook, a script or a module, and check every Triton launch in it. No GPU is needed.",
+        epilog="Exit codes: 0 ok, 1 an error was found, 2 the file could not be run, 3 something is undecided.",
+        allow_abbrev=False,
+    )
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument("file", nargs="?", type=Path, metavar="FILE", help="a notebook or a script")
+    what.add_argument("-m", dest="module", help="run a module, as python -m does")
+    parser.add_argument("--json", action="store_true", help="print the report as JSON, and all else to stderr")
+    parser.add_argument("--html", type=Path, metavar="OUT", help="also write the report as a web page")
+    add_check_options(parser)
+    # The command behaves as if it had these two, so options can be pasted from a cell.
+    parser.add_argument("--raise", "--no-widgets", dest="implied", action="store_true", help=argparse.SUPPRESS)
+    return parser
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    split = argv.index("--") if "--" in argv else len(argv)
+    parser = _parser()
+    options, unknown = parser.parse_known_args(argv[:split])
+    if unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)} (a script's own arguments go after --)")
+    options.arguments = argv[split + 1 :]
+    options.notebook = options.file is not None and options.file.suffix.lower() == ".ipynb"
+    if options.notebook and options.arguments:
+        parser.error("a notebook takes no arguments")
+    return options
+
+
+def _check_paths(file: Path | None, page: Path | None) -> None:
+    """Fail before a long run, not after it."""
+    if file is not None:
+        file.open("rb").close()
+    if page is None:
+        return
+    if page.is_dir() or not page.parent.is_dir():
+        raise Stopped(f"cannot write {page}: {'it is a folder' if page.is_dir() else 'its folder does not exist'}")
+    if page.suffix.lower() in (".py", ".ipynb") or (file is not None and page.exists() and page.samefile(file)):
+        raise Stopped(f"--html would overwrite {page}: give it the name of a page, such as report.html")
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """For subprocesses and C code too, and for whatever the program prints as Python exits."""
+    sys.stdout.flush()
+    stdout = os.dup(_STDOUT)
+    os.dup2(_STDERR, _STDOUT)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(stdout, _STDOUT)
+        os.close(stdout)
+        atexit.register(os.dup2, _STDERR, _STDOUT)
+
+
+def _program(options: argparse.Namespace) -> Callable[[], None]:
+    if options.notebook:
+        from tritonsan_nb.entry.notebook_file import read_cells, run_notebook
+
+        return partial(run_notebook, options.file, read_cells(options.file), options)
+    if options.file is not None:
+        return partial(run_script, options.file, options.arguments)
+    return partial(run_module, options.module, options.arguments)
+
+
+def _run(options: argparse.Namespace) -> tuple[Report, Stopped | None]:
+    from tritonsan_nb.frontend.version import require_supported_triton
+
+    program = _program(options)
+    require_supported_triton()
+    with open_session(options) as report:
+        try:
+            program()
+        except Stopped as stopped:
+            report.notes.append(f"The run did not end well, so launches may be missing: {str(stopped).splitlines()[0]}")
+            return report, stopped
+    return report, None
+
+
+def _exit_code(report: Report, stopped: Stopped | None) -> int:
+    error_found = any(finding.severity == "error" for finding in report.findings)
+    # A test runner that exits non-zero, or `raise_on_error`, is how a program answers a finding.
+    if stopped and not (error_found and isinstance(stopped.cause, SystemExit | SanitizerError)):
+        return NOT_RUN
+    return ERROR_FOUND if error_found else OK if report.ok else UNDECIDED
+
+
+def _check(options: argparse.Namespace) -> int:
+    _check_paths(options.file, options.html)
+    page = options.html and options.html.absolute()  # The program may change directory.
+    stdout = sys.stdout
+    with _stdout_to_stderr() if options.json else nullcontext():
+        report, stopped = _run(options)
+
+    if options.json:
+        record = report.to_dict() | ({"ok": False, "stopped": str(stopped)} if stopped else {})
+        print(json.dumps(record, indent=2), file=stdout, flush=True)
+    elif report.launches or not stopped:
+        encoding = stdout.encoding or "utf-8"
+        print(repr(report).encode(encoding, "replace").decode(encoding), file=stdout, flush=True)
+    if stopped:
+        print(f"tritonsan-nb: {stopped}", file=sys.stderr)
+    if page:
+        from tritonsan_nb.render.html import report_page
+
+        page.write_text(report_page(report.summary()), encoding="utf-8", errors="replace")
+    return _exit_code(report, stopped)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _parse(list(sys.argv[1:] if argv is None else argv))
+    try:
+        return _check(options)
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except (Stopped, SanitizerError) as error:
+        message = str(error)
+    print(f"tritonsan-nb: {message}", file=sys.stderr)
+    return NOT_RUN

@@ -1,0 +1,1 @@
+"""The parts of the two ways in, `magic.py` and `cli.py`."""

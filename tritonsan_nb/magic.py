@@ -1,0 +1,257 @@
+"""`%%sanitize` and `%sanitize on|off`.
+
+The magic's line becomes a comment and IPython runs the cell as any other, inside a session. That keeps line numbers,
+top-level `await`, the last value and a closing `;` as they are without it.
+"""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import copy
+import functools
+import keyword
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, line_cell_magic, magics_class
+
+from tritonsan_nb.entry.arguments import add_check_options, open_session
+from tritonsan_nb.entry.cell_output import close_explorers, progress_bar, show_report
+from tritonsan_nb.entry.cell_text import keep_blank_lines, magic_of, without_magic
+from tritonsan_nb.entry.tracebacks import hide_our_frames
+from tritonsan_nb.errors import SanitizerError
+from tritonsan_nb.frontend.version import require_supported_triton
+from tritonsan_nb.host.patches import Patches
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
+
+    from tritonsan_nb.report import Report
+
+_USAGE = """\
+%%sanitize [-o NAME] [--check-only] [--raise] [--no-widgets] [--skip KIND] [--bounds view|storage] [--timeout SECONDS]
+       %sanitize on [options] | off"""
+
+_DESCRIPTION = """\
+Check every Triton launch that the cell makes, run it, and show a report. No GPU is needed.
+
+`%sanitize on` treats every later cell as a `%%sanitize` cell, until `%sanitize off`.
+A comment `# sanitize: ignore[KIND]` turns one check off for one statement."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}\nusage: {_USAGE}")
+
+
+def _variable(name: str) -> str:
+    if not name.isidentifier() or keyword.iskeyword(name):
+        raise argparse.ArgumentTypeError(f"{name!r} is not a variable name")
+    return name
+
+
+_PARSER = _Parser(
+    usage=_USAGE.replace("%", "%%"),
+    description=_DESCRIPTION,
+    formatter_class=functools.partial(argparse.RawDescriptionHelpFormatter, width=100),
+    add_help=False,
+    allow_abbrev=False,
+)
+_PARSER.add_argument("-o", dest="name", type=_variable, help="bind the Report to NAME, also when the cell raises")
+_PARSER.add_argument(
+    "--raise", dest="must_pass", action="store_true", help="fail the cell with SanitizerError unless the report is ok"
+)
+_PARSER.add_argument("--no-widgets", action="store_true", help="show the static report only")
+add_check_options(_PARSER)
+
+
+@magics_class
+class SanitizeMagics(Magics):
+    def __init__(self, shell: InteractiveShell) -> None:
+        super().__init__(shell)
+        self._every_cell: argparse.Namespace | None = None
+        self._running: list[int] = []
+        """The execution counts of the cells that are running, outermost first."""
+        self._patches = Patches()
+        self._command: argparse.Namespace | None = getattr(shell, "command_options", None)
+        """Under `tritonsan-nb`, its options. It prints the report and sets the exit code itself."""
+
+    @line_cell_magic
+    def sanitize(self, line: str, cell: str | None = None) -> Any:
+        if cell is not None:
+            return self._run_from_code(line, cell)
+        switch, options = [*line.split(maxsplit=1), "", ""][:2]
+        if switch == "on":
+            self._every_cell = self._parse(options)
+        elif switch == "off" and not options.partition("#")[0]:
+            self._every_cell = None
+        else:
+            _PARSER.error("%sanitize takes `on [options]` or `off`; for one cell, put %%sanitize on its first line")
+        return None
+
+    sanitize.__doc__ = _PARSER.format_help()
+
+    def install(self) -> None:
+        shell, run_cell, showtraceback = self.shell, self.shell.run_cell_async, self.shell.showtraceback
+
+        def transform(lines: list[str]) -> list[str]:
+            # Code that a running cell hands to IPython, as `%%time` does, may never come through `run_cell_async`.
+            # It keeps its magic, or it would run unchecked.
+            if self._running:
+                return lines
+            if self._options_of("".join(lines)) is not None:
+                return without_magic(lines)
+            return keep_blank_lines(lines) if self._every_cell else lines
+
+        # This keeps it out of the terminal's test for a complete cell, which would take the comment for one.
+        transform.has_side_effects = True  # type: ignore[attr-defined]
+
+        @functools.wraps(run_cell)
+        async def run_cell_async(raw_cell: str, *args: Any, **kwargs: Any) -> ExecutionResult:
+            transformed = kwargs.get("transformed_cell") or shell.transform_cell(raw_cell)
+            own = self._options_of(raw_cell) if transformed.startswith("#") else None
+            options = own or (None if self._running else self._every_cell)
+            with self._counted():
+                if options is None:
+                    return await run_cell(raw_cell, *args, **kwargs)
+                with self._session(options, quiet=own is None) as report:
+                    result = await run_cell(raw_cell, *args, **kwargs)
+            self._show(report, options, quiet=own is None or not result.success, key=kwargs.get("cell_id") or raw_cell)
+            if result.success:
+                self._fail_unless_ok(result, report, options)
+            return result
+
+        @functools.wraps(showtraceback)
+        def show_users_frames(*args: Any, **kwargs: Any) -> None:
+            if error := sys.exception():
+                hide_our_frames(error)
+            showtraceback(*args, **kwargs)
+
+        shell.register_magics(self)
+        shell.input_transformers_cleanup.insert(0, transform)
+        self._patches.callback(shell.input_transformers_cleanup.remove, transform)
+        self._patches.set(shell, "run_cell_async", run_cell_async)
+        self._patches.set(shell, "showtraceback", show_users_frames)
+
+    def uninstall(self) -> None:
+        self._every_cell = None
+        self._patches.close()
+        manager = self.shell.magics_manager
+        for table in manager.magics.values():
+            table.pop("sanitize", None)
+        if self in self.shell.configurables:
+            self.shell.configurables.remove(self)
+        close_explorers()
+
+    def _parse(self, line: str) -> argparse.Namespace:
+        try:
+            words = shlex.split(line, comments=True)
+        except ValueError as error:
+            _PARSER.error(str(error))
+        return _PARSER.parse_args(words, copy.copy(self._command))
+
+    def _options_of(self, cell: str) -> argparse.Namespace | None:
+        """None for a cell without the magic, and for wrong options: IPython then calls the magic, which says so."""
+        name, line = magic_of(cell) or ("", "")
+        try:
+            return self._parse(line) if name == "sanitize" else None
+        except UsageError:
+            return None
+
+    @contextmanager
+    def _counted(self) -> Iterator[None]:
+        self._running.append(self.shell.execution_count)
+        try:
+            yield
+        finally:
+            self._running.pop()
+
+    @contextmanager
+    def _session(self, options: argparse.Namespace, quiet: bool) -> Iterator[Report]:
+        with open_session(options, progress=progress_bar(self.shell)) as report:
+            try:
+                yield report
+            finally:
+                # Under `%sanitize on`, a cell that only looks at the report must not replace it.
+                if options.name and (report.launches or not quiet):
+                    self.shell.user_ns[options.name] = report
+
+    def _show(self, report: Report, options: argparse.Namespace, quiet: bool, key: str) -> None:
+        if self._command is None and (report.launches or not quiet):
+            show_report(self.shell, report, not options.no_widgets, key)
+
+    def _require_ok(self, report: Report, options: argparse.Namespace) -> None:
+        if options.must_pass and not report.ok and self._command is None:
+            raise SanitizerError(_complaint(report))
+
+    def _fail_unless_ok(self, result: ExecutionResult, report: Report, options: argparse.Namespace) -> None:
+        try:
+            self._require_ok(report, options)
+        except SanitizerError as error:
+            result.error_in_exec = error.with_traceback(None)
+            self.shell.last_execution_succeeded = False
+            self.shell.showtraceback(exception_only=True)
+
+    def _run_from_code(self, line: str, body: str) -> Any:
+        """The magic as `run_cell_magic` calls it: from code, or from under another cell magic."""
+        options, shell = self._parse(line), self.shell
+        raw_cell = f"%%sanitize {line}\n{body}"
+        text = shell.transform_cell("".join(without_magic(raw_cell.splitlines(keepends=True))))
+        name = shell.compile.cache(text, self._running[0] if self._running else shell.execution_count, raw_cell)
+        report, failed = None, True
+        try:
+            with self._session(options, quiet=False) as report:
+                value = _evaluate(shell, text, name)
+            failed = False
+        finally:
+            if report is not None:
+                self._show(report, options, quiet=failed, key=raw_cell)
+        self._require_ok(report, options)
+        return value
+
+
+def _evaluate(shell: InteractiveShell, text: str, name: str) -> Any:
+    """Run a cell and return its last value. A nested `run_cell` would swallow its exceptions."""
+    statements = shell.transform_ast(shell.compile.ast_parse(text, filename=name)).body
+    last = statements.pop() if statements and isinstance(statements[-1], ast.Expr) else None
+    exec(shell.compile(ast.Module(statements, []), name, "exec"), shell.user_global_ns, shell.user_ns)
+    if last is None:
+        return None
+    value = eval(shell.compile(ast.Expression(last.value), name, "eval"), shell.user_global_ns, shell.user_ns)
+    after = text.encode().splitlines()[last.end_lineno - 1][last.end_col_offset :]
+    return None if after.lstrip().startswith(b";") else value
+
+
+def _complaint(report: Report) -> str:
+    errors = [finding for finding in report.findings if finding.severity == "error"]
+    if errors:
+        more = f", and {len(errors) - 1} more" if errors[1:] else ""
+        return f"{errors[0].message} at {errors[0].span}{more}"
+    return next(
+        (
+            f"the {kind} check of `{launch.kernel}` is undecided: {reason}"
+            for launch in report.launches
+            for kind, reason in launch.reasons.items()
+        ),
+        "a check is undecided",
+    )
+
+
+def load(shell: InteractiveShell) -> None:
+    try:
+        require_supported_triton()
+    except SanitizerError as error:
+        # IPython prints this kind of error as one line, with no traceback.
+        raise UsageError(str(error)) from None
+    unload(shell)
+    SanitizeMagics(shell).install()
+
+
+def unload(shell: InteractiveShell) -> None:
+    if magics := shell.magics_manager.registry.pop(SanitizeMagics.__name__, None):
+        magics.uninstall()
