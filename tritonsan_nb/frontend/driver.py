@@ -10,6 +10,7 @@ import triton.testing
 from triton.backends.compiler import GPUTarget
 
 from tritonsan_nb.host.virtual_gpu_model import ARCH, DEVICE, PROPERTIES
+from tritonsan_nb.host.virtual_gpu_places import names_gpu
 
 
 class _Utils:
@@ -42,7 +43,7 @@ class VirtualDriver:
         return DEVICE.index
 
     def set_current_device(self, device: int) -> None:
-        torch.cuda.set_device(device)
+        names_gpu(device)
 
     def get_current_stream(self, device: int | None = None) -> int:
         return 0

@@ -2,37 +2,135 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
+from triton import knobs
+from triton.compiler import CompiledKernel
 from triton.runtime import driver
+from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
-from tritonsan_nb.frontend.bind import bind
+from tritonsan_nb.frontend.autotune import Tuning, in_trial, is_being_tuned
+from tritonsan_nb.frontend.benchmarks import install_timers
+from tritonsan_nb.frontend.calls import Call
 from tritonsan_nb.frontend.driver import VirtualDriver
 from tritonsan_nb.frontend.handler import Handler
-from tritonsan_nb.host.patches import Patches
+from tritonsan_nb.frontend.hook_effects import rehearsed
+from tritonsan_nb.frontend.interpret import compiling, install_twins
+from tritonsan_nb.host.eager import install_eager
+from tritonsan_nb.host.patches import Patches, SharedPatches
 from tritonsan_nb.host.virtual_gpu_model import has_real_gpu
 
-_real_run = JITFunction.run
+
+class _Session:
+    def __init__(self, handler: Handler) -> None:
+        self.handler = handler
+        self.tuning = Tuning(handler)
 
 
-@contextmanager
-def intercept(handler: Handler) -> Iterator[None]:
-    def run(fn: JITFunction, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-        launch = bind(fn, args, kwargs, None if warmup else grid)
-        if warmup:
-            return None
-        if handler.wants_gpu(launch) and handler.check(launch):
-            compiled = _real_run(fn, *args, grid=grid, warmup=False, **kwargs)
-            handler.ran_on_gpu(launch)
-            return compiled
+def intercept(handler: Handler) -> AbstractContextManager[None]:
+    """Hand launches to the handler until the block ends. Where sessions nest, the innermost gets them."""
+    return _PATCHES.held_by(_Session(handler))
+
+
+def _current() -> _Session | None:
+    """None for a thread that picked up one of our functions just as the last session ended."""
+    return next(reversed(_PATCHES.holders), None)
+
+
+def _launch(handler: Handler, call: Call) -> Any:
+    if handler.check_only:
+        with rehearsed(call.hooks):
+            return call.run_on_executor(handler, call.bind())
+    for hook in call.hooks:
+        hook()
+    launch = call.bind()
+    if handler.wants_gpu(launch) and handler.check(launch):
+        return call.run_on_gpu(handler, launch)
+    return call.run_on_executor(handler, launch)
+
+
+def _warm_up(call: Call) -> Any:
+    launch = call.bind()
+    if not has_real_gpu():
+        return call.stand_in()
+    call.refresh_binaries(launch)
+    return call.real_run(call.fn, *call.args, grid=None, warmup=True, **call.kwargs)
+
+
+def _launch_binary(handler: Handler, binary: Any, call: Call, real_launch: Callable[[], None]) -> None:
+    """`compiled[grid](...)`, which on a real GPU goes past `JITFunction.run`."""
+    launch = call.bind()
+    if not (handler.wants_gpu(launch) and handler.check(launch)):
         handler.run(launch)
-        return None
+        return
+    call.refresh_binaries(launch)
+    if any(binary is cached for caches in call.fn.device_caches.values() for cached in caches[0].values()):
+        real_launch()
+        handler.ran_on_gpu(launch)
+    else:  # It may have been built from an older source.
+        call.run_on_gpu(handler, launch)
 
-    with Patches() as patches:
-        patches.set(JITFunction, "run", run)
-        if not has_real_gpu():
-            patches.set(driver, "_active", VirtualDriver())
-        yield
+
+def _install(patches: Patches) -> None:
+    real_run, real_tune, real_getitem = JITFunction.run, Autotuner.run, CompiledKernel.__getitem__
+
+    def run(fn: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        if knobs.runtime.interpret:
+            with compiling():
+                return run(fn, *args, grid=grid, warmup=warmup, **kwargs)
+        session = _current()
+        if session is None or is_being_tuned(fn):
+            return real_run(fn, *args, grid=grid, warmup=warmup, **kwargs)
+        if warmup:
+            return _warm_up(Call(fn, args, kwargs, None, real_run))
+        if grid is None:
+            raise TypeError("a grid is a tuple of one to three integers, not None")
+        call = Call(fn, args, kwargs, grid, real_run)
+        return session.tuning.try_call(call) if in_trial() else _launch(session.handler, call)
+
+    def tune(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        session = _current()
+        if session is None or is_being_tuned(tuner):
+            return real_tune(tuner, *args, **kwargs)
+        return session.tuning.run(tuner, args, kwargs, real_tune)
+
+    def getitem(binary: Any, grid: Any) -> Callable[..., None]:
+        fn = getattr(binary.src, "fn", None)
+
+        def launch(*args: Any, stream: Any = None) -> None:
+            def real_launch() -> None:
+                real_getitem(binary, grid)(*args, stream=stream)
+
+            session = _current()
+            if session is None:
+                return real_launch()
+            if not isinstance(fn, JITFunction):
+                session.handler.note(f"`{binary.name}` was compiled from IR and not from Python, and ran unchecked.")
+                return real_launch()
+            # The binary ignores what is passed for a value that was compiled into it.
+            fixed = {fn.arg_names[path[0]]: value for path, value in binary.src.constants.items() if len(path) == 1}
+            options = {name: getattr(binary.metadata, name) for name in ("num_warps", "num_stages", "num_ctas")}
+            call = Call(fn, (), options | dict(zip(fn.arg_names, args)) | fixed, grid, real_run)
+            return _launch_binary(session.handler, binary, call, real_launch)
+
+        return launch
+
+    def note(text: str) -> None:
+        if session := _current():
+            session.handler.note(text)
+
+    patches.set(JITFunction, "run", run)
+    patches.set(Autotuner, "run", tune)
+    install_twins(patches)
+    install_eager(patches)
+    if has_real_gpu():
+        patches.set(CompiledKernel, "__getitem__", getitem)
+    else:
+        patches.set(driver, "_active", VirtualDriver())
+        install_timers(patches, note)
+
+
+_PATCHES: SharedPatches[_Session] = SharedPatches(_install)

@@ -23,10 +23,14 @@ _PRIVATE_PIECES = (
 )
 
 
+def triton_version() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", triton.__version__)[:2]))
+
+
 def require_supported_triton() -> None:
     found = triton.__version__
     oldest, newest = (".".join(map(str, version)) for version in (OLDEST, NEWEST_TESTED))
-    if tuple(map(int, re.findall(r"\d+", found)[:2])) < OLDEST:
+    if triton_version() < OLDEST:
         raise SanitizerError(
             f"tritonsan_nb needs Triton {oldest} or newer, and this is Triton {found}. "
             f"Run `pip install 'triton>={oldest}'` and restart Python."

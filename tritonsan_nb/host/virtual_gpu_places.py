@@ -74,8 +74,10 @@ def put_storage_on_gpu(storage: torch.UntypedStorage) -> None:
     setattr(storage, _MARK, Place.GPU)
 
 
-def storage_is_on_gpu(storage: torch.UntypedStorage) -> bool:
-    return getattr(storage, _MARK, None) is Place.GPU
+def notice_storages(storages: tuple[torch.UntypedStorage, ...]) -> None:
+    """A launch on tensors that an earlier cell put on the GPU uses it too."""
+    if open_gpus and any(getattr(storage, _MARK, None) is Place.GPU for storage in storages):
+        mark_used()
 
 
 def any_on_gpu(values: Any) -> bool:

@@ -67,7 +67,7 @@ class Stream(torch.Stream):
     def __exit__(self, *error: object) -> None:
         _streams.pop()
 
-    def record_event(self, event: Event | None = None) -> Event:
+    def record_event(self, event: Any = None) -> Any:
         event = event or Event()
         event.record(self)
         return event
@@ -75,10 +75,10 @@ class Stream(torch.Stream):
     def query(self) -> bool:
         return True
 
-    def wait_event(self, event: Event) -> None:
+    def wait_event(self, event: Any) -> None:
         pass
 
-    def wait_stream(self, stream: Stream) -> None:
+    def wait_stream(self, stream: Any) -> None:
         pass
 
     def synchronize(self) -> None:
@@ -225,6 +225,6 @@ def install_runtime(patches: Patches) -> None:
     patches.callback(_set_stream, _DEFAULT_STREAM)
 
     loaders = torch.serialization._package_registry
-    loader = (0, _always(None), _load_on_gpu)
+    loader: Any = (0, _always(None), _load_on_gpu)
     loaders.insert(0, loader)
     patches.callback(loaders.remove, loader)

@@ -1,0 +1,210 @@
+"""An autotuned launch: every config left after pruning is checked, and one runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from triton.compiler.errors import CompileTimeAssertionFailure
+
+from tritonsan_nb.frontend.calls import Call
+from tritonsan_nb.frontend.handler import Handler
+from tritonsan_nb.frontend.hook_effects import Hook, rehearsed
+from tritonsan_nb.frontend.version import triton_version
+from tritonsan_nb.launch import Launch
+
+# Older Tritons time a config, and so reset tensors, even when pruning has left no other.
+_TIMES_A_LONE_CONFIG = triton_version() < (3, 8)
+
+
+@dataclass
+class _Choice:
+    """One config of one autotuner, for one call."""
+
+    tuner: Any
+    config: Any
+    arguments: dict[str, Any]
+    """All of them by name, as the hooks take them."""
+    key: object
+    is_winner: bool
+    is_timed: bool
+    """Whether Triton would benchmark now. Only then does it reset tensors."""
+
+    def hooks_of_run(self) -> list[Hook]:
+        hooks: list[Hook] = []
+        if self.is_timed:
+            hooks.append(partial(self.tuner.pre_hook, self.arguments, reset_only=True))
+        if self.config.pre_hook:
+            hooks.append(partial(self.config.pre_hook, self.arguments))
+        return hooks
+
+    def hooks_of_trial(self) -> tuple[list[Hook], list[Hook]]:
+        """Those before the kernel and those after it."""
+        tuner = self.tuner
+        if not (self.is_timed and (tuner.user_defined_pre_hook or tuner.user_defined_post_hook)):
+            return self.hooks_of_run(), []
+        before: list[Hook] = [partial(hook, self.arguments) for hook in (self.config.pre_hook, tuner.pre_hook) if hook]
+        return before, [partial(tuner.post_hook, self.arguments, exception=None)]
+
+
+@dataclass
+class _Candidate:
+    choices: tuple[_Choice, ...]
+    """More than one where autotuners are stacked."""
+    call: Call
+    launch: Launch
+    clean: bool
+
+    @property
+    def is_winner(self) -> bool:
+        return all(choice.is_winner for choice in self.choices)
+
+
+@dataclass
+class _Trial:
+    """A config on its way down through the kernel's decorators."""
+
+    choices: tuple[_Choice, ...] = ()
+    candidates: list[_Candidate] = field(default_factory=list)
+
+
+_trial: ContextVar[_Trial | None] = ContextVar("trial", default=None)
+_being_tuned: ContextVar[frozenset[int]] = ContextVar("being_tuned", default=frozenset())
+
+
+@contextmanager
+def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def in_trial() -> bool:
+    return _trial.get() is not None
+
+
+def is_being_tuned(kernel: object) -> bool:
+    """Whether Triton's own autotuner is timing this kernel, all of whose configs were found clean."""
+    return id(kernel) in _being_tuned.get()
+
+
+class Tuning:
+    """The autotuned launches of one session."""
+
+    def __init__(self, handler: Handler) -> None:
+        self._handler = handler
+        self._keys_run: set[object] = set()
+        self._surveyed: set[object] = set()
+
+    def try_call(self, call: Call) -> None:
+        """Check the call that the config on trial has led to."""
+        trial = _trial.get()
+        assert trial is not None
+        config = {name: value for choice in trial.choices for name, value in choice.config.all_kwargs().items()}
+        with _setting(_trial, None), rehearsed(call.hooks):
+            launch = call.bind(config)
+            trial.candidates.append(_Candidate(trial.choices, call, launch, self._handler.check(launch)))
+
+    def run(self, tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any], real_run: Callable[..., Any]) -> Any:
+        if kwargs["warmup"]:
+            config = self._configs(tuner, args, kwargs)[0]
+            return tuner.fn.run(*args, **kwargs, **config.all_kwargs())
+        outer = _trial.get()
+        trial = outer or _Trial()
+        self._survey(tuner, args, kwargs, trial)
+        if outer or not trial.candidates:
+            return None
+        handler, candidates = self._handler, trial.candidates
+        chosen = next((candidate for candidate in candidates if candidate.clean), candidates[0])
+        on_gpu = chosen.clean and handler.wants_gpu(chosen.launch)
+        if on_gpu and not chosen.is_winner and all(candidate.clean for candidate in candidates):
+            return self._tune_on_gpu(candidates, partial(real_run, tuner, *args, **kwargs))
+
+        hooks = [hook for choice in chosen.choices for hook in choice.hooks_of_run()] + chosen.call.hooks
+        for choice in chosen.choices:
+            choice.tuner.best_config = choice.config
+        if handler.check_only:
+            with rehearsed(hooks):
+                return chosen.call.run_on_executor(handler, chosen.launch)
+        for hook in hooks:
+            hook()
+        self._keys_run.update((choice.tuner, choice.key) for choice in chosen.choices)
+        if on_gpu and chosen.is_winner:
+            self._surveyed.add(chosen.launch.key)
+            return chosen.call.run_on_gpu(handler, chosen.launch)
+        if on_gpu:
+            handler.note(
+                f"`{chosen.launch.kernel.name}` was not tuned, since that would run a faulty config on the GPU."
+            )
+        return chosen.call.run_on_executor(handler, chosen.launch)
+
+    def _configs(self, tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        if len(tuner.configs) == 1:
+            return list(tuner.configs)
+        tuner.nargs = dict(zip(tuner.arg_names, args))
+        try:
+            return list(tuner.prune_configs(kwargs))
+        finally:
+            tuner.nargs = None
+
+    def _survey(self, tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any], trial: _Trial) -> None:
+        """Check each config, starting with the winner of a real tuning if there is one."""
+        named = dict(zip(tuner.arg_names, args)) | kwargs
+        key = _tuning_key(tuner, named) if len(tuner.configs) > 1 else None
+        winner = tuner.configs[0] if key is None else tuner.cache.get(key)
+
+        def try_config(config: Any, is_timed: bool) -> None:
+            if conflicts := kwargs.keys() & config.kwargs.keys():
+                raise ValueError(f"Conflicting meta-parameters: {', '.join(conflicts)} is both passed and autotuned.")
+            options = config.all_kwargs()
+            choice = _Choice(tuner, config, named | options, key, config is winner, is_timed)
+            inner = _Trial((*trial.choices, choice), trial.candidates)
+            with _setting(_trial, None), rehearsed(*choice.hooks_of_trial()), _setting(_trial, inner):
+                tuner.fn.run(*args, **kwargs, **options)
+
+        if winner is not None:
+            try_config(winner, is_timed=False)
+            # A launch that the GPU repeats should not pay again for the configs that lost.
+            if key is None or (trial.candidates and trial.candidates[-1].launch.key in self._surveyed):
+                return
+        configs = self._configs(tuner, args, kwargs)
+        is_first = winner is None and (tuner, key) not in self._keys_run
+        refusals = []
+        for config in configs:
+            if winner is None or config != winner:
+                try:
+                    try_config(config, is_timed=is_first and (len(configs) > 1 or _TIMES_A_LONE_CONFIG))
+                except CompileTimeAssertionFailure as refusal:
+                    refusals.append(refusal)
+        if len(refusals) == len(configs) and winner is None:
+            raise refusals[0]
+        if refusals:
+            self._handler.note(
+                f"`{tuner.base_fn.__name__}` has autotune configs that fail a `tl.static_assert`. "
+                "They were left out, as Triton leaves them out."
+            )
+
+    def _tune_on_gpu(self, candidates: list[_Candidate], tune: Callable[[], Any]) -> Any:
+        for candidate in candidates:
+            candidate.call.refresh_binaries(candidate.launch)
+        kernels = [candidates[0].call.fn, *(choice.tuner for choice in candidates[0].choices)]
+        with _setting(_being_tuned, frozenset(map(id, kernels))):
+            compiled = tune()
+        for candidate in candidates:
+            if all(choice.config == choice.tuner.best_config for choice in candidate.choices):
+                self._surveyed.add(candidate.launch.key)
+                self._handler.ran_on_gpu(candidate.launch)
+                break
+        return compiled
+
+
+def _tuning_key(tuner: Any, named: dict[str, Any]) -> tuple[object, ...]:
+    """What Triton files a winner under: the arguments named in `key`, then every argument's dtype."""
+    dtypes = [str(value.dtype) for name, value in named.items() if hasattr(value, "dtype") and name in tuner.arg_names]
+    return (*[named[name] for name in tuner.keys if name in named and name in tuner.arg_names], *dtypes)

@@ -1,0 +1,60 @@
+"""One call of a kernel, on its way to the executor or to the GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from tritonsan_nb.frontend.binaries import drop_stale_binaries
+from tritonsan_nb.frontend.bind import bind
+from tritonsan_nb.frontend.handler import Handler
+from tritonsan_nb.frontend.hook_effects import Hook
+from tritonsan_nb.frontend.stand_in import StandInKernel
+from tritonsan_nb.host.virtual_gpu_places import notice_storages
+from tritonsan_nb.launch import Launch
+
+
+@dataclass
+class Call:
+    fn: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    grid: Any
+    real_run: Callable[..., Any]
+    """Triton's own `JITFunction.run`."""
+
+    @property
+    def hooks(self) -> list[Hook]:
+        return [partial(hook, *self.args, **self.kwargs) for hook in self.fn.pre_run_hooks]
+
+    def bind(self, config: dict[str, Any] | None = None) -> Launch:
+        launch = bind(self.fn, self.args, self.kwargs, self.grid, config)
+        notice_storages(launch.storages)
+        return launch
+
+    def stand_in(self) -> StandInKernel:
+        return StandInKernel(self.fn, self.args, self.kwargs, self.real_run)
+
+    def run_on_executor(self, handler: Handler, launch: Launch) -> StandInKernel:
+        handler.run(launch)
+        return self.stand_in()
+
+    def refresh_binaries(self, launch: Launch) -> None:
+        drop_stale_binaries(self.fn, launch.kernel, chain(self.args, self.kwargs.values()))
+
+    def run_on_gpu(self, handler: Handler, launch: Launch) -> Any:
+        """Send a clean launch, whose hooks have run, to the GPU."""
+        self.refresh_binaries(launch)
+        if hooks := self.fn.pre_run_hooks:
+            self.fn.pre_run_hooks = []
+        try:
+            # The grid is the one that was checked, whatever a second call of a grid function would give.
+            compiled = self.real_run(self.fn, *self.args, grid=launch.grid, warmup=False, **self.kwargs)
+        finally:
+            if hooks:
+                self.fn.pre_run_hooks = hooks
+        handler.ran_on_gpu(launch)
+        return compiled

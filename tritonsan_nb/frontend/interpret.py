@@ -1,0 +1,93 @@
+"""Under `TRITON_INTERPRET=1`, turns interpreted functions into compiled ones until the session ends.
+
+Each object changes its class in place, so every reference to it follows: globals, closures, arguments and `tl.sum`.
+"""
+
+from __future__ import annotations
+
+import gc
+import inspect
+from typing import Any
+
+import triton.language as tl
+from triton import knobs
+from triton.runtime.interpreter import InterpretedFunction
+from triton.runtime.jit import JITFunction
+
+from tritonsan_nb.host.patches import Patches
+
+
+def install_twins(patches: Patches) -> None:
+    """The search for interpreted functions is slow, so it waits for the first launch of one."""
+    real_init = InterpretedFunction.__init__
+    searched = False
+
+    def init(fn: Any, /, *args: Any, **kwargs: Any) -> None:
+        real_init(fn, *args, **kwargs)
+        if searched:
+            _compile_for_now(fn, patches)
+
+    def run(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+        nonlocal searched
+        if not searched:
+            searched = True
+            for other in gc.get_referrers(InterpretedFunction):
+                if type(other) is InterpretedFunction:
+                    _compile_for_now(other, patches)
+            _mend_language(patches)
+        if type(fn) is InterpretedFunction:
+            JITFunction(fn.fn, **fn.kwargs)  # Raises Triton's own error for a function whose source is lost.
+            _compile_for_now(fn, patches)
+        return fn.run(*args, **kwargs)
+
+    patches.set(InterpretedFunction, "__init__", init)
+    patches.set(InterpretedFunction, "run", run)
+
+
+def _compile_for_now(fn: Any, patches: Patches) -> None:
+    interpreted = vars(fn)
+    compiled = interpreted.get("_compiled_twin")
+    patches.callback(_become, fn, InterpretedFunction, interpreted)
+    _become(fn, JITFunction, {} if compiled is None else compiled)
+    if compiled is None:
+        try:
+            JITFunction.__init__(fn, interpreted["fn"], **interpreted["kwargs"])
+        except (ValueError, TypeError, KeyError):
+            _become(fn, InterpretedFunction, interpreted)  # It matters only if a launch reaches it.
+            return
+        fn.pre_run_hooks = interpreted["pre_run_hooks"]
+        interpreted["_compiled_twin"] = vars(fn)
+
+
+def _become(fn: Any, kind: type, attributes: dict[str, Any]) -> None:
+    fn.__class__, fn.__dict__ = kind, attributes
+
+
+def _mend_language(patches: Patches) -> None:
+    # `x.sum()` is a Python wrapper under the interpreter, and the front end needs the function itself.
+    for name, member in list(vars(tl.tensor).items()):
+        if inspect.isfunction(member) and member.__name__ == "wrapper" and member.__closure__:
+            wrapped = member.__closure__[0].cell_contents
+            if isinstance(wrapped, JITFunction):
+                patches.set(tl.tensor, name, wrapped)
+    # The interpreter leaves its own builtins in `tl.core` once a kernel has called a function such as `tl.sum`.
+    for name, value in list(vars(tl.core).items()):
+        original = vars(tl).get(name)
+        if getattr(original, "__module__", None) != tl.core.__name__:
+            original = value
+            while inspect.isfunction(original) and "member" in (original.__kwdefaults__ or ()):
+                original = original.__kwdefaults__["member"]  # type: ignore[index]
+        if original is not value:
+            patches.set(tl.core, name, original)
+
+
+def compiling() -> Patches:
+    """Triton's front end reads the knob too. It is off only for a launch, so later kernels stay interpreted ones."""
+    patches = Patches()
+    settings = vars(knobs.runtime)
+    if "interpret" in settings:
+        patches.callback(settings.__setitem__, "interpret", settings["interpret"])
+    else:
+        patches.callback(settings.pop, "interpret", None)
+    settings["interpret"] = False
+    return patches

@@ -1,0 +1,31 @@
+"""Turns `torch.compile` off for a session. Its generated code launches kernels past `JITFunction.run`, unchecked."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import torch
+
+from tritonsan_nb.host.patches import Patches
+
+
+def install_eager(patches: Patches) -> None:
+    def force_eager() -> None:
+        patches.enter_context(torch.compiler.set_stance("force_eager"))
+
+    # Dynamo takes seconds to import, and nothing can have been compiled until it is.
+    if "torch._dynamo" in sys.modules:
+        force_eager()
+        return
+    real_compile = torch.compile
+    waiting = [True]
+
+    def compile(*args: Any, **kwargs: Any) -> Any:
+        if waiting:
+            waiting.clear()
+            force_eager()
+        return real_compile(*args, **kwargs)
+
+    patches.set(torch, "compile", compile)
+    patches.callback(waiting.clear)
