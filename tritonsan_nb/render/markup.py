@@ -35,8 +35,12 @@ def remark(text: str) -> str:
     return f'<div class="tsn-remark">{prose(text)}</div>'
 
 
-def heading(text: str, aside: str = "") -> str:
-    return f'<div class="tsn-heading"><b>{escape(text)}</b> {dim(aside)}</div>'
+def aside(tone: str, lead: str, text: str) -> str:
+    return f'<div class="tsn-line tsn-aside tsn-{tone}"><b>{escape(lead)}</b> {prose(text)}</div>'
+
+
+def heading(text: str, detail: str = "") -> str:
+    return f'<div class="tsn-heading"><b>{escape(text)}</b> {dim(detail)}</div>'
 
 
 def badge(tone: str, text: str, hint: str | None = None) -> str:

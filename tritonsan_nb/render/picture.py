@@ -14,7 +14,7 @@ from tritonsan_nb.render.scale import BREAK, Scale, clusters
 from tritonsan_nb.render.svg import Box
 from tritonsan_nb.results import Tile
 
-WIDTH = 380
+WIDTH = 340
 _SMALLEST_MARK = 3.5
 _SMALLEST_RULED_CELL = 4
 _FAINT = 'opacity=".7"'
@@ -191,7 +191,7 @@ def _drawing(tile: Tile, placement: Placement, lane: Sequence[int] | None) -> st
     known = lane is not None and len(lane) == len(shape) and all(0 <= i < n for i, n in zip(lane, shape))
     witness = int(np.ravel_multi_index(tuple(lane or ()), shape)) if known else None
     if len(placement.axes) > 1:
-        frames, bottom = (Box(0, 16, 176, 126), Box(190, 16, WIDTH - 12, 126)), 158
+        frames, bottom = (Box(0, 16, 156, 112), Box(166, 16, WIDTH - 8, 112)), 143
     else:
         frames, bottom = (Box(20, 16, WIDTH - 24, 34), Box(20, 68, WIDTH - 24, 86)), 106
     legend, height = _legend(placement.states, bottom, known)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tritonsan_nb.render import markup
 from tritonsan_nb.render.heatmap import heat_map
 from tritonsan_nb.render.picture import tile_picture
-from tritonsan_nb.render.wording import counted
-from tritonsan_nb.results import AccessResult, LaunchResult, Point, PointerValue, Tile, Variable
+from tritonsan_nb.render.wording import MARKS, counted
+from tritonsan_nb.results import AccessResult, LaunchResult, Point, PointerValue, Tile, Variable, Witness
 
 MOST_PICTURES = 24
 _MOST_LISTED = 8
@@ -79,24 +79,61 @@ def variables_html(point: Point) -> str:
     return f'{markup.heading("Variables", aside)}<div class="tsn-cards">{cards}</div>'
 
 
-def _access(access: AccessResult, tile: Tile, lane: Sequence[int] | None) -> str:
+class _Sighting(NamedTuple):
+    """A witness that lies at the point on show."""
+
+    access: int | None
+    lane: tuple[int, ...]
+    html: str
+
+
+def _sightings(launch: LaunchResult, program: Sequence[int], point: Point) -> Iterator[_Sighting]:
+    def is_here(witness: Witness) -> bool:
+        iterations = [[(step.loop, step.iteration) for step in steps] for steps in (witness.loops, point.steps)]
+        return tuple(witness.program) == tuple(program) and iterations[0] == iterations[1]
+
+    def sighting(access: int | None, witness: Witness, tone: str, lead: str, text: str) -> _Sighting:
+        lane = f" (lane {list(witness.lane)})" if witness.lane else ""
+        return _Sighting(access, witness.lane, markup.aside(tone, lead, text + lane))
+
+    for finding in launch.findings:
+        tone = finding.severity
+        if is_here(finding.witness):
+            yield sighting(finding.access, finding.witness, tone, MARKS[tone], f"{finding.message}: {finding.label}")
+        for note in finding.notes:
+            if note.witness and is_here(note.witness):
+                access = next((t.access for t in point.tiles if launch.accesses[t.access].span == note.span), None)
+                yield sighting(access, note.witness, tone, f"{finding.kind}:", note.message)
+
+
+def _access(access: AccessResult, tile: Tile, sightings: Sequence[_Sighting]) -> str:
     title = f"<b>{access.op} {markup.code(tile.view.name)}</b> {markup.dim(tile.view.describe())}"
-    css = "tsn-access tsn-faulty" if lane is not None or tile.outside.any() else "tsn-access"
+    css = "tsn-access tsn-faulty" if sightings or tile.outside.any() else "tsn-access"
     return (
         f'<div class="{css}"><div class="tsn-title"><span>{title}</span> {markup.span_place(access.span)}</div>'
-        f"{tile_picture(tile, lane)}</div>"
+        f"{tile_picture(tile, sightings[0].lane if sightings else None)}"
+        f"{''.join(sighting.html for sighting in sightings)}</div>"
     )
 
 
-def tiles_html(launch: LaunchResult, point: Point, witnesses: Mapping[int, Sequence[int]]) -> str:
-    """`witnesses` gives, by access, the lane to ring. Of too many accesses, the faulty ones are kept."""
-    note = markup.remark(point.note) if point.note else ""
-    if not point.tiles:
+def tiles_html(launch: LaunchResult, program: Sequence[int], point: Point) -> str:
+    """A picture for each access, with the findings whose witness is here. Of too many, the faulty ones are kept."""
+    sightings = list(_sightings(launch, program, point))
+    sighted = {sighting.access for sighting in sightings}
+    kept = sorted(point.tiles, key=lambda tile: (tile.access not in sighted, not tile.outside.any()))[:MOST_PICTURES]
+    drawn = {tile.access for tile in kept}
+    html = "".join(sighting.html for sighting in sightings if sighting.access not in drawn)
+    cards = [
+        _access(launch.accesses[tile.access], tile, [seen for seen in sightings if seen.access == tile.access])
+        for tile in point.tiles
+        if tile in kept
+    ]
+    html += f'<div class="tsn-cards">{"".join(cards)}</div>'
+    if rest := len(point.tiles) - len(kept):
+        html += markup.remark(f"and {counted(rest, 'more access')}")
+    if point.note:
+        html += markup.remark(point.note)
+    elif not point.tiles:
         where = "directly in this iteration" if point.steps else "outside its loops"
-        return note or markup.remark(f"This program makes no access {where}.")
-    ranked = sorted(point.tiles, key=lambda tile: (tile.access not in witnesses, not tile.outside.any()))
-    shown = [tile for tile in point.tiles if tile in ranked[:MOST_PICTURES]]
-    cards = "".join(_access(launch.accesses[tile.access], tile, witnesses.get(tile.access)) for tile in shown)
-    if rest := len(point.tiles) - len(shown):
-        note += markup.remark(f"and {counted(rest, 'more access')}")
-    return f'<div class="tsn-cards">{cards}</div>{note}'
+        html += markup.remark(f"This program makes no access {where}.")
+    return html

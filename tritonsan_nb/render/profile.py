@@ -146,7 +146,7 @@ def totals_html(profile: Profile) -> str:
     html = f'<div class="tsn-figures">{figures}</div>'
     html += markup.remark("Exact counts over the whole grid, for one launch. They are not timings.")
     if profile.left_out:
-        html += f'<div class="tsn-line tsn-warning"><b>left out:</b> {markup.prose(profile.left_out)}</div>'
+        html += markup.aside("warning", "left out:", profile.left_out)
     for advice in profile.advice:
         line = highlight(advice.span.source.line(advice.span.line).strip())
         html += (

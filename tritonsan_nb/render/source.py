@@ -45,8 +45,7 @@ def _comments(launch: LaunchResult, profile: Profile | None) -> dict[_Line, dict
     comments: dict[_Line, dict[str, None]] = defaultdict(dict)
 
     def add(span: Span, tone: str, lead: str, text: str) -> None:
-        html = f'<div class="tsn-line tsn-aside tsn-{tone}"><b>{lead}</b> {markup.prose(text)}</div>'
-        comments[_line_of(span)][html] = None
+        comments[_line_of(span)][markup.aside(tone, lead, text)] = None
 
     for finding in launch.findings:
         add(finding.span, finding.severity, MARKS[finding.severity], f"{finding.message}: {finding.label}")

@@ -44,12 +44,14 @@ div.tsn.tsn :is(td, th) {
   padding: 3px 6px; text-align: left; vertical-align: top; line-height: 1.4; max-width: none;
   border: 0; border-bottom: 1px solid var(--rule);
 }
-div.tsn.tsn th { font-size: 11.5px; font-weight: normal; color: var(--grey); vertical-align: bottom }
+div.tsn.tsn th {
+  font-size: 11.5px; font-weight: normal; color: var(--grey); vertical-align: bottom; white-space: normal;
+}
 div.tsn.tsn .tsn-number { text-align: right; font-variant-numeric: tabular-nums }
 div.tsn.tsn tr.tsn-selected { background: #2f86f016; box-shadow: inset 3px 0 var(--blue) }
 .tsn-branch { display: flex }
 .tsn-styled { display: block !important } .tsn-unstyled { display: none !important }
-div.tsn.tsn svg.tsn-picture { display: block; width: 100%; max-width: 480px; height: auto; overflow: visible }
+div.tsn.tsn svg.tsn-picture { display: block; width: 100%; max-width: 430px; height: auto; overflow: visible }
 .tsn-keyword { color: var(--violet) } .tsn-name { color: var(--blue) }
 .tsn-literal { color: var(--green) } .tsn-string { color: var(--amber) }
 </style>"""
@@ -58,7 +60,9 @@ EXPLORER_STYLE = """<style>
 .tsn-explorer { max-width: 1100px }
 .tsn-explorer .widget-html, .tsn-explorer .widget-html-content { min-width: 0; max-width: 100% }
 .tsn-explorer .widget-tab-contents { padding: 6px 8px !important }
-.tsn-cards { display: grid; grid-template-columns: repeat(auto-fill, minmax(290px, 1fr)); gap: 6px }
+.tsn-explorer .widget-readout { min-width: 48px; max-width: 80px }
+.tsn-table-title { width: 72px }
+.tsn-cards { display: grid; grid-template-columns: repeat(auto-fit, minmax(290px, 1fr)); gap: 6px }
 .tsn-access, .tsn-variable { min-width: 0; padding: 4px 8px; border: 1px solid var(--rule); border-radius: 5px }
 .tsn-faulty { border-color: var(--red) }
 .tsn-access .tsn-remark { margin: 2px 0 0; font-size: 11.5px }
@@ -73,7 +77,7 @@ EXPLORER_STYLE = """<style>
 .tsn-source { display: grid; grid-template-columns: 188px max-content minmax(0, 1fr); gap: 0 8px; line-height: 1.4 }
 .tsn-source > :nth-child(3n) { padding-left: 8px; background: var(--wash) }
 .tsn-margin { display: flex; justify-content: space-between; font-size: 11px; line-height: 17px; margin-bottom: 1px }
-.tsn-aside { margin: 2px 4px 3px 0; padding: 1px 8px; border-radius: 4px; font-size: 12px; background: var(--tint) }
+.tsn .tsn-aside { margin: 3px 0; padding: 1px 8px; border-radius: 4px; font-size: 12px; background: var(--tint) }
 </style>"""
 
 PAGE_STYLE = """<style>

@@ -47,10 +47,12 @@ def _stops(summary: Summary) -> list[_Stop]:
     stops = []
     for finding, launch in wording.findings_with_launches(summary):
         what = finding.kind + (f" on {finding.tensor}" if finding.tensor else "")
-        label = f"{wording.MARKS[finding.severity]} {what}, {markup.short_file(finding.file)}, line {finding.line}"
+        label = f"{wording.MARKS[finding.severity]} line {finding.line}: {what} ({markup.short_file(finding.file)})"
         stops.append(_Stop(label, numbers[id(launch)], finding.witness))
         stops += [
-            _Stop(f"\N{EM SPACE}and its note, line {note.span.line}", numbers[id(launch)], note.witness)
+            _Stop(
+                f"\N{EM SPACE}line {note.span.line}: {note.message.replace('`', '')}", numbers[id(launch)], note.witness
+            )
             for note in finding.notes
             if note.witness and note.witness != finding.witness
         ]

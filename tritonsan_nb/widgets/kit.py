@@ -94,8 +94,7 @@ def showing_failure(widget: Widget, what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        message = markup.prose(f"{type(error).__name__}: {error}")
-        fill(widget, f'<div class="tsn-line tsn-warning"><b>Could not {what}.</b> {message}</div>')
+        fill(widget, markup.aside("warning", f"Could not {what}.", f"{type(error).__name__}: {error}"))
     except KeyboardInterrupt:
         fill(widget, markup.remark(f"Interrupted while trying to {what}."))
         raise

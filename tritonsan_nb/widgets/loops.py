@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from tritonsan_nb.render import markup, wording
 from tritonsan_nb.render.loops import in_tree_order, loop_header, loop_tree
 from tritonsan_nb.render.point import tiles_html, variables_html
 from tritonsan_nb.report import LaunchReport
-from tritonsan_nb.results import LoopResult, Point, Witness
+from tritonsan_nb.results import LoopResult, Witness
 from tritonsan_nb.widgets.kit import Kit, Widget, fill, showing_failure
 
 OUTSIDE = -1
@@ -19,10 +17,6 @@ def _loop_label(loop: LoopResult) -> str:
     called = f", called from line {loop.calls[-1].line}" if loop.calls else ""
     indent = "\N{EM SPACE}" * len(loop.parents)
     return f"{indent}{loop_header(loop)}  ({markup.short_file(loop.file)}, line {loop.line}{called})"
-
-
-def _position(witness: Witness) -> tuple[tuple[int, ...], tuple[tuple[int, int], ...]]:
-    return tuple(witness.program), tuple((step.loop, step.iteration) for step in witness.loops)
 
 
 class LoopsTab:
@@ -90,64 +84,31 @@ class LoopsTab:
     def _draw_point(self) -> None:
         tiles = variables = ""
         with showing_failure(self._status, "replay this program"):
-            status, point = self._replay()
-            if point:
-                status, lanes = self._describe(point)
-                tiles, variables = tiles_html(self._result, point, lanes), variables_html(point)
-            fill(self._status, status)
+            if 0 in self._result.grid:
+                fill(self._status, markup.remark("The grid has no program."))
+            else:
+                tiles, variables = self._replay()
         fill(self._tiles, tiles)
         fill(self._variables, variables)
 
-    @property
-    def _program(self) -> tuple[int, ...]:
-        return tuple(slider.value for slider in self._programs)
-
-    def _replay(self) -> tuple[str, Point | None]:
-        """Fits each loop's slider to the values around it. Gives the point, or why there is none."""
-        if 0 in self._result.grid:
-            return markup.remark("The grid has no program."), None
+    def _replay(self) -> tuple[str, str]:
+        """Fits each loop's slider to the values around it, and gives the tiles and the variables there."""
         replay, nest = self._launch.replay, self._nest
+        program = tuple(slider.value for slider in self._programs)
         iterations: list[int] = []
-        empty = None
-        for slider, loop in zip(self._iterations, nest):
-            trips = 0 if empty else replay.trips(self._program, loop.index, tuple(iterations))
+        for depth, (slider, loop) in enumerate(zip(self._iterations, nest)):
+            trips = replay.trips(program, loop.index, tuple(iterations)) if depth == len(iterations) else 0
             _set(slider, trips, self._wanted.get(loop.index, 0))
             self._shown[loop.index] = slider.value
             if trips:
                 iterations.append(slider.value)
-            empty = empty or (None if trips else loop)
         depth = len(iterations)
-        point = replay.point(self._program, nest[depth - 1].index if depth else None, tuple(iterations))
-        if empty:
-            here = " · ".join(
-                [wording.program_text(self._program, self._result.grid), *map(wording.step_text, point.steps)]
-            )
-            return markup.remark(f"{here}: no iteration to show of the loop at {empty.span}. {point.note or ''}"), None
-        return "", point
-
-    def _describe(self, point: Point) -> tuple[str, dict[int, Sequence[int]]]:
-        """Where the sliders stand with the findings whose witness that is, and by access the lane to ring."""
-        here = (self._program, tuple((step.loop, step.iteration) for step in point.steps))
-        words = [wording.program_text(self._program, self._result.grid), *map(wording.step_text, point.steps)]
-        html = f'<div class="tsn-heading"><b>{markup.prose(" · ".join(words))}</b></div>'
-        lanes: dict[int, Sequence[int]] = {}
-        for finding in self._result.findings:
-            tone = finding.severity
-            if _position(finding.witness) == here:
-                html += _banner(tone, wording.MARKS[tone], f"{finding.message}: {finding.label}", finding.witness)
-                if finding.access is not None:
-                    lanes[finding.access] = finding.witness.lane
-            for note in finding.notes:
-                if note.witness and _position(note.witness) == here:
-                    html += _banner(tone, f"{finding.kind}:", note.message, note.witness)
-                    accesses = (access.index for access in self._result.accesses if access.span == note.span)
-                    lanes = dict.fromkeys(accesses, note.witness.lane) | lanes
-        return html, lanes
-
-
-def _banner(tone: str, lead: str, text: str, witness: Witness) -> str:
-    lane = f" (lane {list(witness.lane)})" if witness.lane else ""
-    return f'<div class="tsn-line tsn-aside tsn-{tone}"><b>{lead}</b> {markup.prose(text + lane)}</div>'
+        point = replay.point(program, nest[depth - 1].index if depth else None, tuple(iterations))
+        where = [wording.program_text(program, self._result.grid), *map(wording.step_text, point.steps)]
+        fill(self._status, markup.heading(" · ".join(where)))
+        if depth < len(nest):
+            return markup.remark(f"The loop at {nest[depth].span} has no iteration to show. {point.note or ''}"), ""
+        return tiles_html(self._result, program, point), variables_html(point)
 
 
 def _set(slider: Widget, length: int, value: int) -> None:
