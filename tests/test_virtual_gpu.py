@@ -188,7 +188,7 @@ class Double(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx, grad):
-        assert grad.device == CUDA
+        assert grad.device == CUDA and torch.cuda.is_available()
         return grad * torch.full((), 2.0, device="cuda")
 
 

@@ -13,7 +13,7 @@ from tritonsan_nb.host.patches import Patches, SharedPatches
 from tritonsan_nb.host.virtual_gpu_autocast import install_autocast
 from tritonsan_nb.host.virtual_gpu_mode import mode_on
 from tritonsan_nb.host.virtual_gpu_model import has_real_gpu
-from tritonsan_nb.host.virtual_gpu_places import Place, VirtualGpu, any_on_gpu, open_gpus, place_of, put
+from tritonsan_nb.host.virtual_gpu_places import Place, VirtualGpu, any_on_gpu, caller_needs_the_truth, open_gpus, place_of, put
 from tritonsan_nb.host.virtual_gpu_runtime import install_runtime
 
 
@@ -41,6 +41,12 @@ def _install_backward(patches: Patches) -> None:
 
         return apply
 
+    def is_available() -> bool:
+        # Elsewhere it stays false, since libraries ask as they are imported and remember the answer past the cell.
+        # Here some ask in order to size a grid, and fail on any answer but yes.
+        return any(passes_on_gpu) and not caller_needs_the_truth()
+
+    patches.set(torch.cuda, "is_available", is_available)
     patches.set(torch.autograd, "_engine_run_backward", run_backward)
     patches.set(BackwardCFunction, "apply", placing_gradients(BackwardCFunction.apply))
 

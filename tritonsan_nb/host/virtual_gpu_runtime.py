@@ -153,7 +153,6 @@ def _nvtx_range(message: str, *args: Any, **kwargs: Any) -> Iterator[None]:
     yield
 
 
-# `is_available` is left false: libraries remember its answer past the cell.
 # The memory statistics need no entry, since PyTorch answers 0 before CUDA has started.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "init": _always(None),
