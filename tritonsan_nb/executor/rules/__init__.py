@@ -44,6 +44,7 @@ _BUILDERS: dict[str, Builder] = {
     **integers.RULES,
     **shapes.RULES,
     **{name: _through_float32(build) for name, build in floats.RULES.items()},
+    "math.absf": floats.absolute,
     "arith.cmpf": _through_float32(choices.RULES["arith.cmpf"]),
     "tt.elementwise_inline_asm": _inline_assembly,
     "tt.extern_elementwise": libdevice.build,

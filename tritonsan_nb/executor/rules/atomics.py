@@ -45,6 +45,10 @@ def _add_one_bfloat16(held: float, lane: tuple[float]) -> float:
     return struct.unpack("f", struct.pack("I", (code + 0x7FFF + (code >> 16 & 1)) & 0xFFFF0000))[0]
 
 
+def _swap(held: np.ndarray, expected: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.where(held == expected, values, held)
+
+
 _UFUNCS: dict[str, np.ufunc] = {
     **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "add": np.add, "fadd": np.add},
     **{"max": np.maximum, "umax": np.maximum, "fmax": np.fmax, "min": np.minimum, "umin": np.minimum, "fmin": np.fmin},
@@ -59,10 +63,7 @@ _UPDATES = {
         lambda held, top: np.where((held == 0) | (held > top), top, held - 1),
         lambda held, lane: held - 1 if 0 < held <= lane[0] else lane[0],
     ),
-    "cas": _by_python(
-        lambda held, expected, values: np.where(held == expected, values, held),
-        lambda held, lane: lane[1] if held == lane[0] else held,
-    ),
+    "cas": _by_python(_swap, lambda held, lane: lane[1] if held == lane[0] else held),
 }
 _ADD_BFLOAT16 = _by_python(_add_bfloat16, _add_one_bfloat16)
 _UNSIGNED = ("umax", "umin", "inc", "dec")

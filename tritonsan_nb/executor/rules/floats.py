@@ -7,8 +7,8 @@ import math
 import torch
 from torch import Tensor
 
-from tritonsan_nb.executor.rules.rounding import exact_fma, narrow
-from tritonsan_nb.executor.rules.values import MANY_LANES, Builder, Rule, always
+from tritonsan_nb.executor.rules.rounding import exact_fma, narrow, square_root
+from tritonsan_nb.executor.rules.values import FP8, MANY_LANES, Builder, Rule, always
 from tritonsan_nb.ir.nodes import Op
 
 _LOG2_E = math.log2(math.e)
@@ -50,6 +50,10 @@ def fmod(a: Tensor, b: Tensor) -> Tensor:
     return torch.fmod(a.double(), b.double()).to(a.dtype)
 
 
+def absolute(op: Op) -> Rule:
+    return (lambda codes: codes & 0x7F) if op.type.element in FP8 else torch.abs
+
+
 def _clamp(op: Op) -> Rule:
     if op.attrs["propagateNan"]:
         return lambda x, low, high: torch.minimum(torch.maximum(x, low), high)
@@ -67,7 +71,6 @@ _FUNCTIONS: dict[str, Rule] = {
     "arith.minimumf": torch.minimum,
     "arith.maxnumf": maximum,
     "arith.minnumf": minimum,
-    "math.absf": torch.abs,
     "math.ceil": torch.ceil,
     "math.cos": torch.cos,
     "math.erf": torch.erf,
@@ -78,10 +81,10 @@ _FUNCTIONS: dict[str, Rule] = {
     "math.log2": torch.log2,
     "math.rsqrt": torch.rsqrt,
     "math.sin": torch.sin,
-    "math.sqrt": torch.sqrt,
+    "math.sqrt": square_root,
     "tt.approx_divf": torch.div,
     "tt.precise_divf": torch.div,
-    "tt.precise_sqrt": torch.sqrt,
+    "tt.precise_sqrt": square_root,
 }
 RULES: dict[str, Builder] = {
     **{name: always(function) for name, function in _FUNCTIONS.items()},

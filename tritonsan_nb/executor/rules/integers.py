@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 from tritonsan_nb.executor.rules.values import (
+    MANY_LANES,
     Builder,
     Rule,
     always,
+    array,
     constant_of,
     from_unsigned,
     unsigned_array,
@@ -18,8 +20,21 @@ from tritonsan_nb.executor.rules.values import (
 from tritonsan_nb.ir.nodes import Op
 
 
+def _is_index_arithmetic(a: Tensor, b: Tensor) -> bool:
+    """Many lanes over one number, none of them negative. NumPy then multiplies in place of dividing."""
+    return a.numel() > 2 * MANY_LANES and b.numel() == 1 and b.item() > 0 and a.min().item() >= 0
+
+
 def _quotient(a: Tensor, b: Tensor) -> Tensor:
+    if _is_index_arithmetic(a, b):
+        return torch.from_numpy(array(a) // array(b))
     return torch.div(a, b, rounding_mode="trunc")
+
+
+def _rest(a: Tensor, b: Tensor) -> Tensor:
+    if _is_index_arithmetic(a, b):
+        return torch.from_numpy(array(a) // array(b)).mul_(-b).add_(a)
+    return torch.fmod(a, b)
 
 
 def divide(a: Tensor, b: Tensor) -> Tensor:
@@ -31,7 +46,7 @@ def divide(a: Tensor, b: Tensor) -> Tensor:
 
 
 def remainder(a: Tensor, b: Tensor) -> Tensor:
-    return torch.fmod(a, b if b.min().item() > 0 else b.masked_fill((b == 0) | (b == -1), 1))
+    return _rest(a, b if b.min().item() > 0 else b.masked_fill((b == 0) | (b == -1), 1))
 
 
 def _signed_division(checked: Rule, unchecked: Rule) -> Builder:
@@ -85,7 +100,7 @@ def _on_one_bit(build: Builder, signed: bool) -> Builder:
 
 _SIGNED: dict[str, Builder] = {
     "arith.divsi": _signed_division(divide, _quotient),
-    "arith.remsi": _signed_division(remainder, torch.fmod),
+    "arith.remsi": _signed_division(remainder, _rest),
     "arith.shrsi": always(torch.bitwise_right_shift),
     "arith.maxsi": always(torch.maximum),
     "arith.minsi": always(torch.minimum),

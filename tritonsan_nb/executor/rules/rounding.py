@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from tritonsan_nb.executor.rules.values import bits
+from tritonsan_nb.executor.rules.values import array, bits
 
 Exact = tuple[Tensor, Tensor]
 """The float64 nearest to a result, and a number with the sign of what the result has beyond it."""
@@ -78,8 +79,16 @@ def exact_quotient(a: Tensor, b: Tensor) -> Exact:
     return _minding_overflow(quotient, (a - product - excess) * b.sign(), a, b.sign().reciprocal())
 
 
+def square_root(x: Tensor) -> Tensor:
+    """Correctly rounded, which PyTorch's is not on every processor."""
+    if x.element_size() < 4:
+        return x.sqrt()
+    with np.errstate(all="ignore"):
+        return torch.from_numpy(np.sqrt(array(x)))
+
+
 def exact_root(x: Tensor) -> Exact:
-    root = x.sqrt()
+    root = square_root(x)
     square, excess = exact_product(root, root)
     return _minding_overflow(root, x - square - excess, x)
 

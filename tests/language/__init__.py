@@ -1,0 +1,1 @@
+"""The values that the executor computes, one file for each family of operations."""
