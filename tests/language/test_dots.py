@@ -83,4 +83,6 @@ def test_dot_scaled_unpacks_along_the_rows(check):
     (a, x), (b, y) = microscaled("e2m1", 64, 0), microscaled("bf16", 32, 1)
     c = torch.full((2, 64, 2), 128, dtype=torch.uint8)
     expression = "tl.dot_scaled(a, c, 'e2m1', b, None, 'bf16', lhs_k_pack=False)"
-    check.tiles(expression, a.mT, b.mT, c, want=2 * x.mT @ y.mT)
+    check.tiles(
+        expression, a.mT, b.mT, c, want=2 * x.mT @ y.mT, gpu_tolerance=None
+    )  # Triton 3.6 cannot build it for Hopper

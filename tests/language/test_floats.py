@@ -95,6 +95,12 @@ def test_fma_rounds_once(check, dtype):
     check.lanes("tl.fma(a, b, c)", a, b, c, want=torch.tensor(want, dtype=torch.float64).to(dtype))
 
 
+def test_fma_survives_a_product_that_overflows(check):
+    largest = torch.finfo(torch.float64).max
+    a, b, c, want = torch.tensor([[largest] * 2, [1.5, 9], [-largest, -INF], [largest / 2, -INF]], dtype=torch.float64)
+    check.lanes("tl.fma(a, b, c)", a, b, c, want=want)
+
+
 def test_softmax(check):
     a = randn(3, 64)
     a[:, 50:] = -INF

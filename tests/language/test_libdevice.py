@@ -118,6 +118,12 @@ def test_special_values(check, dtype, call, want):
     check.lanes(f"libdevice.{call}", torch.tensor([-0.0, 2.5, INF, -INF, NAN], dtype=dtype), want=torch.tensor(want))
 
 
+@wide_floats
+def test_fmod_is_exact_where_the_quotient_overflows(check, dtype):
+    a, b = torch.full((32,), torch.finfo(dtype).max, dtype=dtype), torch.full((32,), 0.1, dtype=dtype)
+    check_function(check, "fmod(a, b)", math.fmod, a, b)
+
+
 def test_saturate_sends_nan_to_zero(check):
     check.lanes("libdevice.saturatef(a)", torch.tensor([-1, 0.5, 2, NAN]), want=torch.tensor([0, 0.5, 1, 0]))
 

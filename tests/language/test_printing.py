@@ -22,13 +22,13 @@ def formats_arguments(device="cpu"):
 
 
 FORMATS = [
-    "pid (0, 0, 0)start",
+    "pid (0, 0, 0) start",
     "pid (0, 0, 0) idx (0) both: (operand 0) 1.500000",
     "pid (0, 0, 0) idx (1) both: (operand 0) -inf",
     "pid (0, 0, 0) idx (0) both: (operand 1) -1",
     "pid (0, 0, 0) idx (1) both: (operand 1) 7",
     "pid (0, 0, 0) idx () unsigned: 4294967295",
-    "pid (0, 0, 0) idx (0) hex: 0xffff",
+    "pid (0, 0, 0) idx (0) hex: 0xffffffff",
     "pid (0, 0, 0) idx (1) hex: 0x0007",
     *(f"pid (0, 0, 0) idx ({n // 16}, {n % 16:2}) tile: {n}" for n in range(32)),
 ]
@@ -44,7 +44,7 @@ def test_each_program_prints_all_its_lines_before_the_next(capsys):
     def count():
         for i in range(tl.program_id(0)):
             tl.device_print("i", i)
-        tl.device_print(" done")
+        tl.device_print("done")
 
     on_executor(count, (3,))
     assert capsys.readouterr().out.splitlines() == [

@@ -58,7 +58,7 @@ def test_bitonic_merge_sorts_a_rise_and_fall(check):
     check.tiles("tl.bitonic_merge(a)", a, want=a.sort().values)
 
 
-@pytest.mark.parametrize(("axis", "shape"), [(0, (16, 8)), (1, (4, 2))])
+@pytest.mark.parametrize(("axis", "shape"), [(0, (4, 8)), (1, (4, 16))])
 def test_gather_along_each_axis(check, axis, shape):
     b = randint(0, A.shape[axis + 1], 3, *shape)
     check.tiles(f"tl.gather(a, b, {axis})", A, b, want=A.gather(axis + 1, b.long()))
@@ -74,8 +74,13 @@ def test_gather_clamps_an_index_outside_the_tile(check):
     check.tiles("tl.gather(a, b, 0)", a, b, want=torch.tensor([[10, 13, 13, 12]]), gpu_tolerance=None)
 
 
-def test_histogram_counts_active_lanes_that_have_a_bin(check):
-    a = randint(-4, 40, 3, 256)
+def test_histogram_leaves_out_values_that_have_no_bin(check):
+    a = torch.tensor([[-1, 0, 1, 1, 3, 4, 2**30, 3]], dtype=torch.int32)
+    check.tiles("tl.histogram(a, 4)", a, want=torch.tensor([[1, 2, 0, 2]]), gpu_tolerance=None)
+
+
+def test_histogram_counts_active_lanes(check):
+    a = randint(0, 32, 3, 256)
     counts = (a[..., None] == torch.arange(32)).sum(1).int()
     check.tiles("tl.histogram(a, 32)", a, want=counts)
     check.tiles("tl.histogram(a, 32, mask=a % 2 == 0)", a, want=counts * (torch.arange(32) % 2 == 0))

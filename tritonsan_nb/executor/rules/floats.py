@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from tritonsan_nb.executor.rules.rounding import exact_fma, narrow, square_root
-from tritonsan_nb.executor.rules.values import FP8, MANY_LANES, Builder, Rule, always
+from tritonsan_nb.executor.rules.values import FP8, MANY_LANES, Builder, Rule, always, array
 from tritonsan_nb.ir.nodes import Op
 
 _LOG2_E = math.log2(math.e)
@@ -47,7 +48,10 @@ def fma(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
 
 def fmod(a: Tensor, b: Tensor) -> Tensor:
     """PyTorch's vector code gives NaN where the quotient overflows."""
-    return torch.fmod(a.double(), b.double()).to(a.dtype)
+    if a.dtype != torch.float64:
+        return torch.fmod(a.double(), b.double()).to(a.dtype)
+    with np.errstate(all="ignore"):
+        return torch.from_numpy(np.fmod(array(a), array(b)))
 
 
 def absolute(op: Op) -> Rule:

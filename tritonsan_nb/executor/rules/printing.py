@@ -17,7 +17,7 @@ def _text(lane: Tensor, kind: Type, signed: bool, in_hex: bool) -> str:
     if kind.is_float and not in_hex:
         return f"{decode(lane, kind.element).item():f}"
     number = int(bits(lane).item())
-    unsigned = number % (1 << kind.bits)
+    unsigned = number % (1 << (max(kind.bits, 32) if signed else kind.bits))  # C's printf widens what it is given
     if kind.is_pointer:
         return hex(unsigned)
     return f"0x{unsigned:0{kind.bits // 4}x}" if in_hex else str(number if signed else unsigned)

@@ -95,12 +95,14 @@ def exact_root(x: Tensor) -> Exact:
 
 def exact_fma(a: Tensor, b: Tensor, c: Tensor) -> Exact:
     """Boldo and Melquiond's: the two small parts are added with rounding to odd."""
-    product, product_excess = exact_product(a, b)
-    total, total_excess = exact_sum(product, c)
+    scale = 1 + (a * b).isinf()  # a product that overflows may come back into range
+    product, product_excess = exact_product(a / scale, b)
+    total, total_excess = exact_sum(product, c / scale)
     small = _to_odd(*exact_sum(product_excess, total_excess))
     nearest, excess = exact_sum(total, small)
     plain = ~total.isfinite() | (small == 0)
-    return _minding_overflow(torch.where(plain, total, nearest), excess, a, b, c)
+    nearest = torch.where(c.isinf() & a.isfinite() & b.isfinite(), c, torch.where(plain, total, nearest) * scale)
+    return _minding_overflow(nearest, excess, a, b, c)
 
 
 def exact_integer(x: Tensor, signed: bool) -> Exact:
