@@ -50,14 +50,15 @@ def one_by_one(function, memory, index, value):
     for lane, (at, number) in enumerate(zip(index.tolist(), value.tolist())):
         if lane % 7 != 3:
             old[lane], result = held[at], function(held[at], number)
-            exact = memory.is_floating_point()
-            held[at] = (torch.tensor(result, dtype=memory.dtype) if exact else wrapped([result], memory.dtype)).item()
+            fit = torch.tensor if memory.is_floating_point() else wrapped
+            held[at] = fit([result], dtype=memory.dtype).item()
     return torch.tensor(held, dtype=memory.dtype), torch.tensor(old, dtype=memory.dtype)
 
 
 @pytest.mark.parametrize(("name", "dtype"), CASES, ids=str)
-def test_an_atomic_returns_what_memory_held(launch, name, dtype):
-    memory, index, value = numbers(128, dtype, 0), torch.arange(128) * 37 % 128, numbers(128, dtype, 1)
+@pytest.mark.parametrize("step", [1, 37])
+def test_an_atomic_returns_what_memory_held(launch, name, dtype, step):
+    memory, index, value = numbers(128, dtype, 0), torch.arange(128) * step % 128, numbers(128, dtype, 1)
     want, old = one_by_one(FUNCTIONS[name], memory, index, value), torch.zeros(128, dtype=dtype)
     launch(apply, (4,), memory, index, value, old, name, True)
     assert_same(memory, want[0])

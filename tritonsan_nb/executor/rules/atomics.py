@@ -103,6 +103,12 @@ def _in_order(kind: str, memory: Tensor, index: Tensor, *operands: Tensor) -> Te
     def to_tensor(x: np.ndarray) -> Tensor:
         return torch.from_numpy(x.view(f"i{x.itemsize}") if kind in _UNSIGNED else x).to(cells.dtype)
 
+    if len(index) == 1 or (index[1:] > index[:-1]).all():  # no lane waits for another, as with a lock
+        found = cells.index_select(0, index)
+        with np.errstate(all="ignore"):
+            cells.index_copy_(0, index, to_tensor(how.step(to_array(found), *map(to_array, operands)).copy()))
+        return found.view(memory.dtype)
+
     ordered, order = index.sort(stable=True)
     starts = np.flatnonzero(np.diff(array(ordered), prepend=-1))
     addresses = ordered[torch.from_numpy(starts)]
