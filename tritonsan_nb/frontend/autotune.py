@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from triton.compiler.errors import CompileTimeAssertionFailure
 
 from tritonsan_nb.frontend.calls import Call
@@ -72,7 +73,15 @@ class _Trial:
     candidates: list[_Candidate] = field(default_factory=list)
 
 
-_trial: ContextVar[_Trial | None] = ContextVar("trial", default=None)
+class _Repeat(NamedTuple):
+    """A winner on its way down, for a launch that the GPU has probably run before."""
+
+    config: dict[str, Any]
+
+
+_NOT_A_REPEAT = object()
+
+_trial: ContextVar[_Trial | _Repeat | None] = ContextVar("trial", default=None)
 _being_tuned: ContextVar[frozenset[int]] = ContextVar("being_tuned", default=frozenset())
 
 
@@ -101,21 +110,48 @@ class Tuning:
         self._handler = handler
         self._keys_run: set[object] = set()
         self._surveyed: set[object] = set()
+        """The keys of launches that the GPU has run, whose other configs have been checked."""
 
-    def try_call(self, call: Call) -> None:
+    def try_call(self, call: Call) -> Any:
         """Check the call that the config on trial has led to."""
         trial = _trial.get()
         assert trial is not None
+        if isinstance(trial, _Repeat):
+            return self._repeat(call, trial.config)
         config = {name: value for choice in trial.choices for name, value in choice.config.all_kwargs().items()}
         with _setting(_trial, None), rehearsed(call.hooks):
             launch = call.bind(config)
             trial.candidates.append(_Candidate(trial.choices, call, launch, self._handler.check(launch)))
+        return None
+
+    def _repeat(self, call: Call, config: dict[str, Any]) -> Any:
+        if call.fn.pre_run_hooks or (launch := call.bind(config)).key not in self._surveyed:
+            return _NOT_A_REPEAT
+        if self._handler.check(launch):
+            return call.run_on_gpu(self._handler, launch)
+        return call.run_on_executor(self._handler, launch)
+
+    def _try_repeat(self, tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The short way, since a training loop on a GPU comes here for every launch."""
+        winner = _key_and_winner(tuner, dict(zip(tuner.arg_names, args)) | kwargs)[1]
+        if winner is None or winner.pre_hook:
+            return _NOT_A_REPEAT
+        tuner.best_config, config = winner, winner.all_kwargs()
+        token = _trial.set(_Repeat(config))
+        try:
+            return tuner.fn.run(*args, **kwargs, **config)
+        finally:
+            _trial.reset(token)
 
     def run(self, tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any], real_run: Callable[..., Any]) -> Any:
         if kwargs["warmup"]:
             config = self._configs(tuner, args, kwargs)[0]
             return tuner.fn.run(*args, **kwargs, **config.all_kwargs())
         outer = _trial.get()
+        if isinstance(outer, _Repeat):
+            return _NOT_A_REPEAT
+        if self._surveyed and not outer and (result := self._try_repeat(tuner, args, kwargs)) is not _NOT_A_REPEAT:
+            return result
         trial = outer or _Trial()
         self._survey(tuner, args, kwargs, trial)
         if outer or not trial.candidates:
@@ -156,8 +192,7 @@ class Tuning:
     def _survey(self, tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any], trial: _Trial) -> None:
         """Check each config, starting with the winner of a real tuning if there is one."""
         named = dict(zip(tuner.arg_names, args)) | kwargs
-        key = _tuning_key(tuner, named) if len(tuner.configs) > 1 else None
-        winner = tuner.configs[0] if key is None else tuner.cache.get(key)
+        key, winner = _key_and_winner(tuner, named)
 
         def try_config(config: Any, is_timed: bool) -> None:
             if conflicts := kwargs.keys() & config.kwargs.keys():
@@ -204,7 +239,11 @@ class Tuning:
         return compiled
 
 
-def _tuning_key(tuner: Any, named: dict[str, Any]) -> tuple[object, ...]:
-    """What Triton files a winner under: the arguments named in `key`, then every argument's dtype."""
-    dtypes = [str(value.dtype) for name, value in named.items() if hasattr(value, "dtype") and name in tuner.arg_names]
-    return (*[named[name] for name in tuner.keys if name in named and name in tuner.arg_names], *dtypes)
+def _key_and_winner(tuner: Any, named: dict[str, Any]) -> tuple[object, Any]:
+    """Triton files a winner under the arguments named in `key`, then every argument's dtype. A lone config has won."""
+    if len(tuner.configs) == 1:
+        return None, tuner.configs[0]
+    with torch._C.DisableTorchFunction():
+        dtypes = [str(value.dtype) for value in named.values() if hasattr(value, "dtype")]
+    key = (*[named[name] for name in tuner.keys if name in named and name in tuner.arg_names], *dtypes)
+    return key, tuner.cache.get(key)

@@ -13,7 +13,15 @@ from tritonsan_nb.host.patches import Patches, SharedPatches
 from tritonsan_nb.host.virtual_gpu_autocast import install_autocast
 from tritonsan_nb.host.virtual_gpu_mode import mode_on
 from tritonsan_nb.host.virtual_gpu_model import has_real_gpu
-from tritonsan_nb.host.virtual_gpu_places import Place, VirtualGpu, any_on_gpu, caller_needs_the_truth, open_gpus, place_of, put
+from tritonsan_nb.host.virtual_gpu_places import (
+    Place,
+    VirtualGpu,
+    any_on_gpu,
+    caller_needs_the_truth,
+    open_gpus,
+    place_of,
+    put,
+)
 from tritonsan_nb.host.virtual_gpu_runtime import install_runtime
 
 
