@@ -34,6 +34,8 @@ class LoopContext:
     """For each of `programs`. None for a `while`."""
     programs: Any = None
     """The numbers of the programs that enter, make this iteration or leave, counting axis 0 fastest."""
+    outer: tuple[LoopContext, ...] = ()
+    """The loops around it, outermost first."""
 
     @property
     def loop_site(self) -> LoopSite:

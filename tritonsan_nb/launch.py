@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
+
+import torch
 
 from tritonsan_nb.ir.nodes import Kernel
-
-if TYPE_CHECKING:
-    import torch
 
 Program = tuple[int, int, int]
 
@@ -44,6 +43,17 @@ class TensorView(NamedTuple):
     def describe(self) -> str:
         """As in `64 × 72 float32`."""
         return f"{' × '.join(map(str, self.shape)) or 'scalar'} {self.dtype}"
+
+
+_DTYPE_NAMES = {kind: str(kind).removeprefix("torch.") for kind in vars(torch).values() if type(kind) is torch.dtype}
+
+
+def view_of(name: str, tensor: torch.Tensor, storage: torch.UntypedStorage, number: int) -> TensorView:
+    size = tensor.itemsize
+    # A fake tensor claims a device, and its storage says that it has no memory there.
+    device = "cpu" if type(tensor) is torch.Tensor and tensor.is_cpu else storage.device.type
+    layout = (tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()) * size)
+    return TensorView(name, _DTYPE_NAMES[tensor.dtype], size, *layout, number, storage.nbytes(), device)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,11 +12,17 @@ NESTING = 128
 CALL_DEPTH = 32
 
 WHILE_STEPS = 100_000
-"""Iterations of one entry of a `while` loop."""
+"""Iterations of one entry of a `while` loop whose trips have no closed form."""
+WHILE_LANES = 2**34
+"""Lanes that those iterations compute, which ends an endless loop over large tiles as soon as one over small."""
+IDLE_SPINS = 10_000
+"""Turns that waiting programs take while memory stays as it is."""
 WAITING_PROGRAMS = 2048
 """Programs that wait on locks or flags at one time."""
 EXECUTOR_LANES = 2**38
 """Lanes that the operations of one launch compute, summed."""
+CHECKED_LANES = 2**36
+"""The same, for a launch that is checked on its data and not computed."""
 EXECUTOR_STEPS = 50_000_000
 """Operations that the executor carries out for one launch. One step serves a whole batch of programs."""
 PRINTED_LINES = 1000
@@ -26,12 +32,18 @@ SCRATCH_BYTES = 192 * MIB
 """Copies of tensors that a launch which is only checked writes and reads back."""
 SHADOW_BYTES = 192 * MIB
 """What the race check remembers about the elements that a launch touches."""
+SHADOW_EVENTS = 400_000
+"""Executions of accesses, each by a batch of programs, that the race check can name as witnesses."""
 ENUMERATED_TILES = 1 << 22
 """Programs times iterations that the race proof lists."""
 SNAPSHOT_BYTES = 256 * MIB
 """Copies of inputs that one report keeps for the explorer."""
+SNAPSHOT_SHARE = 0.5
+"""Of what is left of that, the most that one tensor may take."""
 REPLAY_SECONDS = 10.0
-"""Time to count a profile, or to replay one program."""
+"""Time to count a profile."""
+POINT_SECONDS = 3.0
+"""Time to replay up to one iteration of one program."""
 
 CACHED_KERNELS = 256
 CACHED_PROOFS = 2048

@@ -55,7 +55,7 @@ class LaunchReport:
     @cached_property
     def profile(self) -> Profile:
         """Counts over the whole grid, worked out when first asked for."""
-        return self.replay.profile()
+        return self.replay.profile([access.tensor for access in self.accesses])
 
     def __repr__(self) -> str:
         return f"<launch of {self.kernel}, grid {self.grid}>"
@@ -85,6 +85,13 @@ class Report:
             Verdict.UNDECIDED in launch.checks.values() or any(f.severity == "error" for f in launch.findings)
             for launch in self.launches
         )
+
+    def why_not_ok(self) -> str:
+        """The first error, or else the first reason for a check being undecided."""
+        errors = [f"{finding.message} at {finding.span}" for finding in self.findings if finding.severity == "error"]
+        reasons = [f"{kind} is undecided: {why}" for launch in self.launches for kind, why in launch.reasons.items()]
+        problems = list(dict.fromkeys(errors or reasons))
+        return problems[0] + (f", and {len(problems) - 1} more" if len(problems) > 1 else "") if problems else ""
 
     def summary(self) -> Summary:
         launches = tuple(launch.result for launch in self.launches)

@@ -18,12 +18,11 @@ from tritonsan_nb import limits
 from tritonsan_nb.errors import SanitizerError
 from tritonsan_nb.frontend.compile import Dependencies, compile_kernel
 from tritonsan_nb.ir.nodes import Kernel
-from tritonsan_nb.launch import Launch, Program, TensorView
+from tritonsan_nb.launch import Launch, Program, TensorView, view_of
 
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
-_DTYPE_NAMES = {
-    dtype: str(dtype).removeprefix("torch.") for dtype in vars(torch).values() if type(dtype) is torch.dtype
-}
+_BACK_END_OPTIONS = frozenset({"num_warps", "num_stages", "maxnreg"})
+"""Autotune configs mostly differ in these, which the front end seldom reads."""
 
 
 @dataclass
@@ -73,7 +72,7 @@ class _Arguments:
         self.values: list[int | float | TensorView] = []
         self.scalars: list[tuple[str, int | float | bool]] = []
         self.storages: list[torch.UntypedStorage] = []
-        self._numbers: dict[int, int] = {}
+        self._numbers: dict[object, int] = {}
 
     def add(self, name: str, value: Any, kind: Any) -> None:
         if isinstance(value, int | float):
@@ -102,26 +101,12 @@ class _Arguments:
                 f"argument `{name}` is of type {type(value).__name__}, whose bounds are unknown. Pass a torch.Tensor"
             )
         storage = tensor.untyped_storage()
-        number = self._numbers.setdefault(storage._cdata, len(self.storages))
+        # Two tensors made from one numpy array have a storage each, over the same memory.
+        identity = storage._cdata if storage.resizable() else (storage.data_ptr(), storage.nbytes())
+        number = self._numbers.setdefault(identity, len(self.storages))
         if number == len(self.storages):
             self.storages.append(storage)
-        size = tensor.itemsize
-        device = "cpu" if tensor.is_cpu else storage.device.type
-        if type(tensor) is not torch.Tensor:  # a fake tensor claims a device, and has no memory there
-            device = storage.device.type
-        self.values.append(
-            TensorView(
-                name,
-                _DTYPE_NAMES[tensor.dtype],
-                size,
-                tuple(tensor.shape),
-                tensor.stride(),
-                int(tensor.storage_offset()) * size,
-                number,
-                storage.nbytes(),
-                device,
-            )
-        )
+        self.values.append(view_of(name, tensor, storage, number))
 
 
 def _signed(name: str, value: Any, kind: str) -> int:
@@ -163,10 +148,15 @@ def bind(
             kind if type(kind) is str and kind != "constexpr" else _constant_parts(kind, value, alive)
             for (kind, _), value in zip(specialization, bound.values())
         ]
-        key = (id(fn), target, *shape, _identity(tuple(extra.items()), alive) if extra else None)
+        options = [(name, _identity(value, alive)) for name, value in extra.items() if name not in _BACK_END_OPTIONS]
+        general = (id(fn), target, *shape, *options)
+        particular = (*general, kwargs.get("num_warps"))
+        key = general if general in _kernels else particular
         compiled = _kernels.get(key)
         if compiled is None or not compiled.dependencies.unchanged():
+            _kernels.pop(key, None)
             kernel, dependencies = compile_kernel(fn, backend, kwargs, bound, specialization, extra)
+            key = particular if dependencies.reads_warps or fn.is_gluon() else general
             compiled = _remember(_kernels, key, _Compiled(kernel, dependencies, alive))
         _kernels.move_to_end(key)
         flat = _Arguments()

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from types import ModuleType, TracebackType
+from types import FunctionType, ModuleType, TracebackType
 from typing import Any
 
 import triton
@@ -43,6 +43,8 @@ class Dependencies:
     names: list[tuple[Any, str, object]] = field(default_factory=list)
     sources: list[tuple[Any, str]] = field(default_factory=list)
     cells: list[tuple[Any, object]] = field(default_factory=list)
+    reads_warps: bool = False
+    """Whether the IR may depend on `num_warps`."""
 
     def add(self, function: Any, tree: ast.AST) -> None:
         self.sources.append((function, function.src))
@@ -73,7 +75,9 @@ class Dependencies:
             return value
 
         for node in ast.walk(tree):
-            resolve(node)
+            found = resolve(node)
+            name = getattr(node, "attr", None) or (found.__name__ if isinstance(found, FunctionType) else None)
+            self.reads_warps |= name in ("num_warps", "num_threads")
 
     def _add_constexpr_function(self, function: Any) -> None:
         """The front end calls it and never parses it, but what it calls can be edited too."""

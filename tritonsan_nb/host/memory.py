@@ -72,6 +72,10 @@ class HostMemory:
     def assume_written(self, storage: torch.UntypedStorage) -> None:
         self._unwritten.pop(storage, None)
 
+    def assume_all_written(self) -> None:
+        """After writes that went through a table of addresses, unseen."""
+        self._unwritten.clear()
+
     def mark_stale(self, storage: torch.UntypedStorage) -> None:
         """A launch that was only checked should have written to it."""
         self._stale.add(storage)

@@ -21,7 +21,9 @@ def _hashes(kernel: Kernel) -> set[Value]:
             found.update(op.results)
         elif op.name in CONTROL:
             found.update(result for result in op.results if _any_source_in(result, found))
-        elif (op.name in ARITHMETIC or op.name in CASTS or op.name in REARRANGEMENTS) and found.intersection(op.operands):
+        elif (op.name in ARITHMETIC or op.name in CASTS or op.name in REARRANGEMENTS) and found.intersection(
+            op.operands
+        ):
             found.update(op.results)
     return found
 
@@ -29,6 +31,12 @@ def _hashes(kernel: Kernel) -> set[Value]:
 def _any_source_in(value: Value, found: set[Value]) -> bool:
     sources = forwarded(value)
     return any(s in found or (s.op is value.op and found.intersection(forwarded(s))) for s in sources)
+
+
+def compares_ideals(kernel: Kernel, comparison: Op) -> bool:
+    """An unsigned comparison wraps on purpose, as in `(i - low).to(tl.uint32) < n`, and so does one of a hash."""
+    signed = comparison.attrs["predicate"][0] != "u" and comparison.operands[0].type.bits > 1
+    return signed and _hashes(kernel).isdisjoint(comparison.operands)
 
 
 def chains_of(kernel: Kernel, accesses: Iterable[Op]) -> dict[Value, bool]:
@@ -44,16 +52,16 @@ def chains_of(kernel: Kernel, accesses: Iterable[Op]) -> dict[Value, bool]:
         op = value.op
         if op is None or (value in signs and (signs[value] or not signed)):
             continue
-        signs[value] = signed
         name = op.name
+        if name in ARITHMETIC | CASTS and op.ignores("overflow"):
+            continue
+        signs[value] = signed
         if name in CONTROL:
             pending += [(source, signed) for source in forwarded(value)]
         elif name in REARRANGEMENTS or name == "tt.addptr" or (name == "tt.bitcast" and value.type.is_pointer):
             pending += [(operand, signed) for operand in op.operands]
         elif value.type.bits == 1:
-            # An unsigned comparison wraps on purpose, as in `(i - low).to(tl.uint32) < n`.
-            compares = name == "arith.cmpi" and op.attrs["predicate"][0] != "u" and op.operands[0].type.bits > 1
-            if name in LOGIC or (compares and not _hashes(kernel).intersection(op.operands)):
+            if name in LOGIC or (name == "arith.cmpi" and compares_ideals(kernel, op)):
                 pending += [(operand, True) for operand in op.operands]
         elif name in ARITHMETIC or (name in CASTS and op.operands[0].type.bits > 1):
             sign = {"arith.extsi": True, "arith.extui": False}.get(name, signed)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tritonsan_nb.ir.flow import Slice, dependents, guards, outline, per_kernel
-from tritonsan_nb.ir.nodes import ACCESSES, CONTROL, REARRANGEMENTS, Kernel, Op
+from tritonsan_nb.ir.nodes import ACCESSES, ASSERTIONS, CONTROL, DIVISIONS, REARRANGEMENTS, Kernel, Op
 
+_OPAQUE = {"tt.ptr_to_int", "tt.int_to_ptr", "tt.elementwise_inline_asm", "tt.extern_elementwise"}
 _ON_POINTERS = {"tt.addptr", "tt.bitcast", "tt.ptr_to_int", "arith.select", "tt.print", "loop.variables", "tt.gather"}
 
 
@@ -40,6 +41,43 @@ def synchronisation(kernel: Kernel) -> Synchronisation:
 
 
 @per_kernel
+def reading_data(kernel: Kernel) -> frozenset[Op]:
+    """The operations for which what is checked, or whether they run, may differ between two alike launches.
+
+    Floats count as data, since a GPU may round them otherwise than we do.
+    """
+    found = outline(kernel)
+    sources = [value for value in kernel.body.args if value.type.is_float]
+    for op in found.ops:
+        opaque = (
+            op.name in ACCESSES
+            or not op.name.startswith(("arith.", "math.", "scf.", "tt.", "ir."))
+            or op.name in _OPAQUE
+        )
+        sources += [result for result in op.results if opaque or result.type.is_float]
+    data, reading = dependents(kernel, sources), set()
+    for op in found.ops:
+        looked_at = guards(op) if op.name in CONTROL else op.operands[:2] if op.name in ACCESSES else op.operands[-1:]
+        if found.parent[op] in reading or not data.isdisjoint(looked_at):
+            reading.add(op)
+    return frozenset(reading)
+
+
+@per_kernel
+def hidden_checks(kernel: Kernel) -> list[Op]:
+    """The assertions, and the divisions by anything but a constant, inside combiners. Nothing checks those."""
+    inner = [
+        part for op in outline(kernel).ops if op.name not in CONTROL for region in op.regions for part in region.walk()
+    ]
+
+    def is_safe(division: Op) -> bool:
+        source = division.operands[1].op
+        return source is not None and source.name == "arith.constant" and source.attrs["value"] != 0
+
+    return [op for op in inner if op.name in ASSERTIONS or (op.name in DIVISIONS and not is_safe(op))]
+
+
+@per_kernel
 def unseen_accesses(kernel: Kernel) -> list[Op]:
     """The operations that may touch memory in a way that we cannot follow."""
 
@@ -50,6 +88,6 @@ def unseen_accesses(kernel: Kernel) -> list[Op]:
             return False
         if any(inner.name in ACCESSES or touches(inner) for region in op.regions for inner in region.walk()):
             return True
-        return op.name != "ttg.convert_layout" and any(value.type.is_pointer for value in op.operands)
+        return any(value.type.is_pointer for value in op.operands)
 
     return [op for op in outline(kernel).ops if touches(op)]

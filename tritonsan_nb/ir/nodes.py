@@ -126,6 +126,10 @@ class Op:
     def type(self) -> Type:
         return self.results[0].type
 
+    def ignores(self, kind: str) -> bool:
+        """Whether a comment on its statement, or on a call that leads to it, turns this kind of check off."""
+        return kind in self.span.ignores or any(kind in call.ignores for call in self.calls)
+
     def __repr__(self) -> str:
         return f"<{self.name} at {self.span}>"
 

@@ -94,6 +94,8 @@ class _Reader:
             return self.loop(raw, operands, types)
         if name in ("tt.load", "tt.store") or name.startswith("tt.atomic_"):
             return self.access(raw, operands, types)
+        if name in ("ttg.convert_layout", "gluon.set_auto_layout"):
+            return operands
         if name == "tt.int_to_ptr":
             return [addresses.to_pointer(emit, operands[0], types[0])]
         if name in _PREDICATES:

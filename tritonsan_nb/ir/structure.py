@@ -55,7 +55,8 @@ class Structurer:
         return self._settle({self._entry: _Exit(None, arguments, 1)})[_RETURN].values
 
     def _settle(self, exits: _Exits) -> _Exits:
-        while label := next((to for to, exit_ in exits.items() if exit_.edges == self._edges[to]), None):
+        while ready := [to for to, exit_ in exits.items() if exit_.edges == self._edges[to]]:
+            label = ready[0]
             taken, values, _ = exits.pop(label)
             if exits:
                 assert taken is not None

@@ -110,6 +110,7 @@ def lower(emit: Emitter, raw: RawOp, operands: list[tuple[Value, ...]]) -> list[
         return [*window[: -len(rest)], *moved]
 
     is_descriptor = raw.name.startswith("tt.descriptor_")
+    attrs = {"window": "descriptor" if is_descriptor else "block pointer"}
     if raw.types:
         stored, tile = None, parts_of(raw.types[0])[0]
     else:
@@ -122,11 +123,13 @@ def lower(emit: Emitter, raw: RawOp, operands: list[tuple[Value, ...]]) -> list[
         pointer, mask = _locate(emit, window, window[-rank:], tile.shape, raw.attrs.get("boundaryCheck", ()))
 
     if raw.name == "tt.descriptor_reduce" and stored is not None:
-        emit.access("tt.atomic_rmw", [pointer, mask, stored], [tile], {"atomic_rmw_op": _reduction(raw, tile)}, False)
+        emit.access(
+            "tt.atomic_rmw", [pointer, mask, stored], [tile], attrs | {"atomic_rmw_op": _reduction(raw, tile)}, False
+        )
         return []
     if stored is not None:
-        return emit.access("tt.store", [pointer, mask, stored], [], {}, False)
+        return emit.access("tt.store", [pointer, mask, stored], [], attrs, False)
     other = emit.constant(math.nan if nan_padded else 0.0 if tile.is_float else 0, tile)
     if is_descriptor and tile.is_float:
         other = emit.value("arith.select", [window[-1], emit.constant(math.nan, tile), other], tile)
-    return emit.access("tt.load", [pointer, mask, other], [tile], {}, False)
+    return emit.access("tt.load", [pointer, mask, other], [tile], attrs, False)

@@ -1,0 +1,223 @@
+"""The checks on a launch's data: what the symbolic walk left open is tested here on every lane."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tritonsan_nb import findings
+from tritonsan_nb.clients.ledger import Ledger
+from tritonsan_nb.clients.places import Place, at, first_lane
+from tritonsan_nb.clients.races import RaceCheck
+from tritonsan_nb.clients.unwritten import UnwrittenCheck
+from tritonsan_nb.executor.observer import Observer
+from tritonsan_nb.executor.touch import Touch, both, some
+from tritonsan_nb.executor.values import BLIND, Cause, Frame, Marked, Source, Taints, dense, tainted
+from tritonsan_nb.ir.nodes import Op
+from tritonsan_nb.launch import Launch, TensorView
+from tritonsan_nb.results import ASSERTION, DIVISION_BY_ZERO, OUT_OF_BOUNDS, OVERFLOW, UNINITIALIZED
+
+_MADE_UP = (*BLIND, Cause.NEUTRALISED)
+_AFTER_A_FAULT = "it goes wrong only on a value that stands in for a faulty lane: fix the other finding first"
+_MOST_TICKETS = 1 << 62
+
+
+class _Issue(NamedTuple):
+    """A range of tickets: one for each lane of an operation, times each offset that the lane may have read."""
+
+    place: Place
+    view: TensorView | None
+    offsets: int
+
+
+def _reason(taints: Mapping[Source, Tensor], lanes: Tensor | None = None) -> str | None:
+    """Why some of the lanes cannot be trusted, if they cannot."""
+    for source, own in taints.items():
+        if source.cause in BLIND and some(both(lanes, own != 0)):
+            return source.detail
+    return None
+
+
+class RunChecks(Observer):
+    def __init__(
+        self, launch: Launch, ledger: Ledger, races: RaceCheck | None, unwritten: UnwrittenCheck | None
+    ) -> None:
+        self._launch, self._ledger, self._races, self._unwritten = launch, ledger, races, unwritten
+        self._spoiled: set[int] = set()
+        """The programs that took a branch on a made-up value. What they do from there on, a GPU may not."""
+        self._issues: list[_Issue] = []
+        self._firsts = [1]
+        self._running = 0
+
+    def _real(self, kind: str, op: Op, frame: Frame, lanes: Tensor, taints: Taints) -> Tensor | None:
+        """The faulty lanes that a GPU would have too. If there are only others, the check is undecided."""
+        made_up = tainted(taints, _MADE_UP)
+        real = lanes if made_up is None else lanes & ~made_up
+        if self._spoiled:
+            sound = torch.tensor([program not in self._spoiled for program in frame.programs.tolist()])
+            real = real & sound.view(-1, *[1] * (lanes.ndim - 1))
+        if some(real):
+            return real
+        self._ledger.doubt(kind, op, _reason(taints) or _AFTER_A_FAULT)
+        return None
+
+    def touch(self, touch: Touch) -> Taints:
+        op, ledger = touch.node, self._ledger
+        taints = touch.address.taints if touch.address else {}
+        if reason := _reason(taints):
+            ledger.doubt_all(reason, [op])
+        if touch.wrapped is not None and op in ledger.watched[OVERFLOW]:
+            self._overflow(touch, taints)
+        if touch.outside is not None and op in ledger.watched[OUT_OF_BOUNDS]:
+            self._bounds(touch, taints)
+        self._reaches(op, touch.frame, taints, None, taints)
+        if touch.value and touch.value.taints:
+            self._reaches(op, touch.frame, touch.value.taints, touch.asked, taints)
+        if touch.idle or touch.view is None:
+            return {}
+        if self._races:
+            self._races.touch(touch, tainted(taints, _MADE_UP), self._spoiled)
+        lanes = self._unwritten.touch(touch) if self._unwritten else None
+        return (
+            {}
+            if lanes is None or op not in ledger.watched[UNINITIALIZED]
+            else self._read_unwritten(touch, lanes, taints)
+        )
+
+    def _bounds(self, touch: Touch, taints: Taints) -> None:
+        op, frame, ledger, outside = touch.node, touch.frame, self._ledger, touch.outside
+        assert outside is not None
+        if touch.view is None and "cuda" in self._launch.devices:
+            ledger.doubt(OUT_OF_BOUNDS, op, "it follows an address that is in no PyTorch tensor")
+        elif (lanes := self._real(OUT_OF_BOUNDS, op, frame, outside, taints)) is not None:
+            lanes = lanes if touch.wrapped is None else lanes & ~touch.wrapped
+            if ledger.fails(OUT_OF_BOUNDS, op) and some(lanes):
+                row, *lane = position = first_lane(lanes)
+                offset = at(touch.elements(touch.view.itemsize), position) if touch.view else None
+                witness = Place.of(op, frame).witness(self._launch, int(frame.programs[row]), tuple(lane), offset)
+                aligned = touch.aligned() if touch.view else None
+                misaligned = aligned is not None and not at(aligned, position)
+                ledger.add(findings.out_of_bounds(self._launch, op, touch.view, witness, touch.tile(row), misaligned))
+
+    def _overflow(self, touch: Touch, taints: Taints) -> None:
+        op, frame, view, address = touch.node, touch.frame, touch.view, touch.address
+        assert touch.wrapped is not None and address is not None
+        lanes = self._real(OVERFLOW, op, frame, touch.wrapped, taints)
+        if lanes is None or view is None or not self._ledger.fails(OVERFLOW, op):
+            return
+        row, *lane = position = first_lane(lanes)
+        offset = at(touch.elements(view.itemsize), position)
+        active = touch.asked is None or at(touch.asked, position)
+        excess = int(at(address.excess, position)) if active and address.excess is not None else 0
+        witness = Place.of(op, frame).witness(self._launch, int(frame.programs[row]), tuple(lane), offset)
+        meant = offset + excess // view.itemsize if excess else None
+        self._ledger.add(findings.overflow(self._launch, op, view, witness, touch.tile(row), meant, address.culprit))
+
+    def _tickets(self, op: Op, frame: Frame, lanes: Tensor, touch: Touch | None = None) -> Tensor:
+        """Numbers for the lanes, from which `_redeem` can make a witness if one of them turns out to matter."""
+        kind, view = op.operands[0].type, touch.view if touch else None
+        issue = _Issue(Place.of(op, frame), view, view.storage_bytes // view.itemsize if view else 1)
+        first = self._firsts[-1]
+        self._issues.append(issue)
+        self._firsts.append(first + kind.lanes * issue.offsets)
+        assert self._firsts[-1] < _MOST_TICKETS
+        numbers = first + torch.arange(kind.lanes).view(1, *kind.shape) * issue.offsets
+        if touch and view:
+            numbers = numbers + touch.elements(view.itemsize) + view.start // view.itemsize
+        return numbers * lanes
+
+    def _redeem(self, ticket: int, program: int, sink: Op) -> None:
+        number = bisect_right(self._firsts, ticket) - 1
+        (place, view, offsets), ledger = self._issues[number], self._ledger
+        lane, element = divmod(ticket - self._firsts[number], offsets)
+        if view is None and ledger.fails(DIVISION_BY_ZERO, place.op):
+            ledger.add(
+                findings.division_by_zero(self._launch, place.op, place.witness(self._launch, program, lane), sink)
+            )
+        elif view is not None and ledger.fails(UNINITIALIZED, place.op):
+            witness = place.witness(self._launch, program, lane, element - view.start // view.itemsize)
+            ledger.add(findings.uninitialized(self._launch, place.op, view, witness, None, sink))
+
+    def _reaches(self, sink: Op, frame: Frame, taints: Taints, active: Tensor | None, doubts: Taints) -> None:
+        """Suspect lanes reach memory, an address or a branch. `doubts` is about whether they are active."""
+        for source, tickets in taints.items():
+            if source.cause not in (Cause.UNWRITTEN, Cause.ZERO_DIVISOR, Cause.DOUBTFUL_DIVISOR):
+                continue
+            kind = UNINITIALIZED if source.cause is Cause.UNWRITTEN else DIVISION_BY_ZERO
+            op, why = source.detail
+            lanes = both(active, tickets != 0)
+            if reason := _reason(doubts, tickets != 0) or (why if some(lanes) else None):
+                self._ledger.doubt(kind, op, reason)
+            if not why and some(lanes) and (real := self._real(kind, op, frame, lanes, doubts)) is not None:
+                position = first_lane(real)
+                self._redeem(at(tickets, position), int(frame.programs[position[0]]), sink)
+
+    def _read_unwritten(self, touch: Touch, lanes: Tensor, taints: Taints) -> Taints:
+        op, frame = touch.node, touch.frame
+        real = self._real(UNINITIALIZED, op, frame, lanes, taints)
+        if real is None or op in self._ledger.errors[UNINITIALIZED]:
+            return {}
+        self._ledger.needs_values = True
+        found = {Source(Cause.UNWRITTEN, (op, None)): self._tickets(op, frame, real, touch)}
+        if op.name != "tt.load" and op.attrs.get("atomic_rmw_op") != "exch":  # what it read is now in memory
+            self._reaches(op, frame, found, None, {})
+        return found
+
+    def division(self, op: Op, frame: Frame, divisor: Marked) -> Taints:
+        ledger, zero, found = self._ledger, dense(divisor.value) == 0, {}
+        if op not in ledger.watched[DIVISION_BY_ZERO] or not (divisor.taints or some(zero)):
+            return {}
+        blind, made_up = tainted(divisor.taints, BLIND), tainted(divisor.taints, _MADE_UP)
+        if made_up is not None:
+            unsure = zero & made_up if blind is None else blind | (zero & made_up)
+            found[Source(Cause.DOUBTFUL_DIVISOR, (op, _reason(divisor.taints) or _AFTER_A_FAULT))] = unsure.long()
+            zero = zero & ~made_up
+        if some(zero) and op not in ledger.errors[DIVISION_BY_ZERO]:
+            found[Source(Cause.ZERO_DIVISOR, (op, None))] = self._tickets(op, frame, zero)
+        found = {source: lanes for source, lanes in found.items() if lanes.max()}
+        if found:
+            ledger.relied_on_data.add(DIVISION_BY_ZERO)
+        if op.type.shape:
+            ledger.needs_values |= bool(found)
+            return found
+        self._reaches(op, frame, found, None, {})
+        return {}
+
+    def assertion(self, op: Op, frame: Frame, condition: Marked) -> None:
+        ledger = self._ledger
+        self._reaches(op, frame, condition.taints, None, {})
+        if op not in ledger.watched[ASSERTION]:
+            return
+        if reason := _reason(condition.taints):
+            ledger.doubt(ASSERTION, op, reason)
+        if some(~condition.value):
+            lanes = self._real(ASSERTION, op, frame, ~condition.value, condition.taints)
+            if lanes is not None and ledger.fails(ASSERTION, op):
+                row, *lane = first_lane(lanes)
+                witness = Place.of(op, frame).witness(self._launch, int(frame.programs[row]), tuple(lane))
+                ledger.add(findings.assertion(self._launch, op, witness))
+
+    def branch(self, op: Op, frame: Frame, guard: Marked) -> None:
+        self._reaches(op, frame, guard.taints, None, {})
+        if reason := _reason(guard.taints):
+            inside = [inner for region in op.regions for inner in region.walk()]
+            self._ledger.doubt_all(reason, inside)
+            # What is skipped may be where an unwritten lane, or one that was divided by zero, is used.
+            for issue in self._issues:
+                self._ledger.doubt(UNINITIALIZED if issue.view else DIVISION_BY_ZERO, issue.place.op, reason)
+        if (lanes := tainted(guard.taints, (Cause.UNDEFINED, Cause.NEUTRALISED))) is not None:
+            self._spoiled.update(frame.programs[lanes.expand(frame.size)].tolist())
+
+    def enter_block(self, block: object, frame: Frame) -> None:
+        self._running += block is self._launch.kernel.body
+
+    def programs_ended(self, programs: Tensor) -> None:
+        self._running -= 1
+        if self._races:
+            self._races.programs_ended(programs)
+        if not self._running:
+            self._issues, self._firsts, self._spoiled = [], [1], set()

@@ -1,0 +1,215 @@
+"""Loads, stores and atomics, with faulty lanes neutralised: loads give 0 there, and writes are dropped."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tritonsan_nb.executor import transfer
+from tritonsan_nb.executor.compute import zero
+from tritonsan_nb.executor.memory import Memory
+from tritonsan_nb.executor.observer import Observer
+from tritonsan_nb.executor.plan import Plan
+from tritonsan_nb.executor.rules import atomics, torch_dtype
+from tritonsan_nb.executor.rules.choices import select
+from tritonsan_nb.executor.touch import Touch, both, every, some
+from tritonsan_nb.executor.values import (
+    BLIND,
+    NOWHERE,
+    Cause,
+    Frame,
+    Marked,
+    Pointer,
+    Source,
+    Taints,
+    dense,
+    join,
+    mark,
+    marks,
+)
+from tritonsan_nb.hooks import Client
+from tritonsan_nb.ir.nodes import Kernel, Op
+from tritonsan_nb.region import region_of
+
+
+@dataclass(frozen=True)
+class Guards:
+    """What the accesses of a run are tested for."""
+
+    bounds: Mapping[Op, str] = field(default_factory=dict)
+    """`view` or `storage`. An access that is not here was proved, and pays for no test."""
+    undefined: Collection[Op] = ()
+    """The loads whose masked-off lanes are to be followed."""
+    changing: Collection[int] | None = None
+    """The storages that the launch may write. None if it may write any."""
+    strays: Collection[Op] = ()
+    """The accesses through addresses from memory."""
+
+
+def _lanes(lanes: Tensor | None, rank: int) -> Tensor:
+    return torch.ones((1,) * (1 + rank), dtype=torch.int64) if lanes is None else lanes.long()
+
+
+class Accesses:
+    def __init__(
+        self, kernel: Kernel, plan: Plan, guards: Guards, memory: Memory, observer: Observer, clients: Client
+    ) -> None:
+        self._kernel, self._plan, self._guards = kernel, plan, guards
+        self._memory, self._observer, self._clients = memory, observer, clients
+        self.neutralised = False
+        self.strays: dict[Op, dict[str, None]] = {}
+        """For the accesses whose pointers come from memory, the tensors that were touched."""
+
+    def run(self, op: Op, frame: Frame) -> None:
+        wanted = self._plan.wanted
+        reads = bool(op.results) and op.results[0] in self._plan.needed.values
+        has_values = reads or op in wanted.writes or op in wanted.values
+        given = [self._stored(frame[value]) for value in op.operands[2:]] if has_values else []
+        is_load = op.name == "tt.load"
+        data: Tensor | None = None
+        taints: Taints = {}
+        for touch in self._touches(op, frame):
+            if given and not is_load:
+                touch.value = (
+                    given[-1] if len(given) == 1 else Marked(given[1].value, join(given[0].taints, given[1].taints))
+                )
+            site = self._kernel.loops[op.loops[-1]].site if op.loops else None
+            self._clients.on_access(site, touch)
+            taints = join(taints, self._observer.touch(touch))
+            found = None
+            if not touch.idle and is_load and reads:
+                found = self._load(touch)
+            elif not touch.idle and op in wanted.writes:
+                found = self._write(touch, [operand.value for operand in given], reads)
+            if reads:
+                taints = join(taints, self._doubts(touch))
+                data = self._blend(touch, found, data, given[0].value if is_load and given else None)
+        if reads:
+            assert data is not None
+            value = self._memory.resolve(data) if op.type.is_pointer else data
+            frame[op.results[0]] = mark(value, join(taints, self._masked_off(op, frame, given)) if is_load else taints)
+
+    def _stored(self, value: Any) -> Marked:
+        found = marks(value)
+        inner = found.value
+        return found._replace(
+            value=self._memory.addresses(inner, dense(inner.offset)) if type(inner) is Pointer else dense(inner)
+        )
+
+    def _touches(self, op: Op, frame: Frame) -> Iterator[Touch]:
+        """One for each view that the pointers come from."""
+        pointer, mask = frame[op.operands[0]], frame[op.operands[1]]
+        address = flipped = None
+        if type(pointer) is Marked or type(mask) is Marked:
+            pointer_marks, mask_marks = marks(pointer), marks(mask)
+            pointer, mask = pointer_marks.value, mask_marks.value
+            reached = {source: lanes * mask for source, lanes in pointer_marks.taints.items()}
+            taints = {source: lanes for source, lanes in join(reached, mask_marks.taints).items() if lanes.max()}
+            moved = pointer_marks.excess is not None and some(mask & (pointer_marks.excess != 0))
+            address = Marked(None, taints, pointer_marks.excess, (pointer_marks if moved else mask_marks).culprit)
+            flipped = mask_marks.excess
+        info = self._kernel.accesses[op.attrs["access"]]
+        origins = [pointer.origin] if isinstance(pointer.origin, int) else pointer.origin.unique().tolist()
+        for origin in origins:
+            mine = None if len(origins) == 1 else pointer.origin == origin
+            lanes = both(mine, mask)
+            asked = None if every(lanes) else lanes
+            view = None if origin == NOWHERE else self._memory.views[origin]
+            touch = Touch(
+                op, info, frame, view, pointer.offset, pointer.unit, asked, asked, mine is None, address=address
+            )
+            touch.idle = asked is not None and not some(asked)
+            if address is not None and op in self._plan.wanted.wraps:
+                wrapped = torch.zeros_like(lanes) if address.excess is None else lanes & (address.excess != 0)
+                wrapped = wrapped if flipped is None else wrapped | both(mine, flipped != 0)
+                touch.wrapped = wrapped if some(wrapped) else None
+            if view and not touch.idle and op in self._guards.strays:
+                self.strays.setdefault(op, {})[view.name] = None
+            self._screen(touch)
+            yield touch
+
+    def _screen(self, touch: Touch) -> None:
+        # A made-up value is not covered by a proof, but it must still not lead outside the storage.
+        bounds = self._guards.bounds.get(touch.node, "storage" if touch.address else None)
+        if not touch.idle and (bounds or touch.view is None):
+            if touch.view is None:
+                touch.outside = both(touch.asked, torch.ones((1,) * len(touch.shape), dtype=torch.bool))
+            elif (inside := touch.inside(region_of(touch.view, bounds))) is not None:
+                outside = both(touch.asked, ~inside)
+                touch.outside = outside if some(outside) else None
+        for faulty in (touch.outside, touch.wrapped):
+            if faulty is not None:
+                touch.live = both(touch.live, ~faulty)
+                touch.idle, self.neutralised = not some(touch.live), True
+
+    def _load(self, touch: Touch) -> Tensor | None:
+        assert touch.view is not None
+        storage, changing = touch.view.storage, self._guards.changing
+        buffer = self._memory.read(storage, torch_dtype(touch.node.type.element))
+        lasting = changing is not None and storage not in changing
+        return None if buffer is None else transfer.gather(buffer, touch.index, touch.live is not None, lasting)
+
+    def _write(self, touch: Touch, values: list[Tensor], want_old: bool) -> Tensor | None:
+        assert touch.view is not None and touch.value is not None
+        op, memory, storage = touch.node, self._memory, touch.view.storage
+        for source in (*touch.value.taints, *(touch.address.taints if touch.address else ())):
+            if source.cause is Cause.UNKNOWN:
+                memory.forget(storage, source.detail)
+        buffer = memory.write(storage, values[-1].dtype)
+        if buffer is None:
+            return None
+        if op.name == "tt.store":
+            transfer.scatter(buffer, touch.index, values[0], touch.live)
+            memory.changes += 1
+            return None
+        positions, index = touch.active()
+        flat = [value.expand(touch.shape).reshape(-1).index_select(0, positions) for value in values]
+        before = buffer.index_select(0, index)
+        if op.name == "tt.atomic_cas":
+            old = atomics.compare_and_swap(buffer, index, *flat)
+        else:
+            old = atomics.update(op.attrs["atomic_rmw_op"], buffer, index, flat[0], want_old)
+        memory.changes += not torch.equal(before, buffer.index_select(0, index))
+        if old is None or not want_old:
+            return None
+        return torch.zeros(touch.shape, dtype=old.dtype).view(-1).index_copy_(0, positions, old).view(touch.shape)
+
+    @staticmethod
+    def _blend(touch: Touch, found: Tensor | None, so_far: Tensor | None, other: Tensor | None) -> Tensor:
+        """What a read gives: the data in live lanes, zero in faulty ones, and `other` in the rest."""
+        if found is not None and touch.live is None:
+            return found
+        kind = touch.node.type
+        nothing = zero(kind).offset if kind.is_pointer else zero(kind)
+        rest = so_far if so_far is not None else nothing if other is None else other
+        if touch.live is not touch.asked or found is None:
+            rest = nothing if touch.asked is None else select(touch.asked, nothing, rest)
+        return rest if found is None or touch.live is None else select(touch.live, found, rest)
+
+    def _doubts(self, touch: Touch) -> Taints:
+        rank, taints = len(touch.shape) - 1, {}
+        doubt = touch.view and self._memory.stores[touch.view.storage].doubt
+        if doubt and not touch.idle:
+            taints[Source(Cause.UNKNOWN, doubt)] = _lanes(touch.live, rank)
+        if touch.live is not touch.asked and touch.live is not None:
+            taints[Source(Cause.NEUTRALISED)] = both(touch.asked, ~touch.live).long()
+        if touch.address:
+            passed = {s: lanes for s, lanes in touch.address.taints.items() if s.cause in (*BLIND, Cause.NEUTRALISED)}
+            taints = join(taints, passed)
+        return taints
+
+    def _masked_off(self, op: Op, frame: Frame, given: list[Marked]) -> Taints:
+        """The taints of the lanes that a load did not read."""
+        if not (given[0].taints if given else op in self._guards.undefined):
+            return {}
+        off = ~marks(frame[op.operands[1]]).value
+        if not some(off):
+            return {}
+        if given:
+            return {source: lanes * off for source, lanes in given[0].taints.items()}
+        why = f"the load at {op.span} leaves its masked-off lanes undefined: give it `other=`"
+        return {Source(Cause.UNDEFINED, why): off.long()}

@@ -1,0 +1,116 @@
+"""Carries out an operation whose operands are not all plain tensors, or whose result is watched."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tritonsan_nb.executor import ramps, taints, wraps
+from tritonsan_nb.executor.memory import Memory
+from tritonsan_nb.executor.plan import Step
+from tritonsan_nb.executor.rules import torch_dtype
+from tritonsan_nb.executor.values import (
+    NOWHERE,
+    Cause,
+    Marked,
+    Pointer,
+    Ramp,
+    Source,
+    dense,
+    everywhere,
+    mark,
+    marks,
+)
+from tritonsan_nb.ir.nodes import Kernel, Op, Type, Value
+
+
+def zero(kind: Type) -> Any:
+    zeros = torch.zeros((1,) * (1 + len(kind.shape)), dtype=torch_dtype(kind.element))
+    return Pointer(NOWHERE, zeros, kind.pointee_bytes) if kind.is_pointer else zeros
+
+
+def unknown(kind: Type, source: Source) -> Marked:
+    return Marked(zero(kind), everywhere(source, kind))
+
+
+def describe(op: Op) -> str:
+    """An operation as the user knows it."""
+    if op.name == "tt.elementwise_inline_asm":
+        return "inline assembly (tt.elementwise_inline_asm)"
+    inner = next((part for region in op.regions for part in region.walk() if part.name.startswith("tt.")), None)
+    detail = op.attrs.get("symbol") or (inner and f"with {inner.name} inside")
+    return f"{op.name} ({detail})" if detail else op.name
+
+
+def _on_numbers(step: Step, operands: Sequence[Any]) -> Any:
+    shortcut = ramps.RULES.get(step.op.name)
+    if shortcut and any(type(operand) is Ramp for operand in operands):
+        result = shortcut(step.op, *operands)
+        if result is not None:
+            return result
+    assert step.rule is not None
+    return step.rule(*map(dense, operands))
+
+
+def _moving_pointers(step: Step, operands: Sequence[Any]) -> list[Pointer]:
+    """A rearrangement or a select: the same on the offsets and on the origins."""
+    pointers = [operand for operand in operands if type(operand) is Pointer]
+    unit, first = min(pointer.unit for pointer in pointers), pointers[0].origin
+    offsets = _on_numbers(step, [x.in_unit(unit).offset if type(x) is Pointer else x for x in operands])
+    offsets = offsets if isinstance(offsets, tuple) else (offsets,)
+    if all(isinstance(pointer.origin, int) for pointer in pointers) and all(p.origin == first for p in pointers):
+        return [Pointer(first, offset, unit) for offset in offsets]
+    origins = _on_numbers(step, [x.origins() if type(x) is Pointer else x for x in operands])
+    return [Pointer(*pair, unit) for pair in zip(origins if isinstance(origins, tuple) else (origins,), offsets)]
+
+
+def _unmarked(step: Step, operands: Sequence[Any], memory: Memory) -> Sequence[Any]:
+    op = step.op
+    name = op.name
+    if name == "tt.addptr":
+        origin, offset, unit = operands[0]
+        return [
+            Pointer(
+                origin, ramps.add(offset, ramps.scale(ramps.widen(operands[1]), op.type.pointee_bytes // unit)), unit
+            )
+        ]
+    if name == "tt.int_to_ptr":
+        return [memory.resolve(dense(operands[0]))]
+    if name == "tt.ptr_to_int":
+        return [memory.addresses(operands[0], dense(operands[0].offset))]
+    if name == "ir.unused":
+        return [None]
+    if op.type.is_pointer:
+        if name == "tt.bitcast":
+            return [operands[0].in_unit(min(operands[0].unit, op.type.pointee_bytes))]
+        return _moving_pointers(step, operands) if operands else [zero(op.type)]
+    results = _on_numbers(step, operands)
+    return results if isinstance(results, tuple) else [results]
+
+
+def compute(
+    kernel: Kernel, step: Step, operands: Sequence[Any], memory: Memory, signs: dict[Value, bool]
+) -> Sequence[Any]:
+    """The results of an operation with no effect. `signs` has the values that must not wrap."""
+    op = step.op
+    if step.missing:
+        source = Source(Cause.UNKNOWN, f"{describe(op)} at {op.span} cannot run on the CPU")
+        return [unknown(result.type, source) for result in op.results]
+    chained = bool(signs) and any(result in signs for result in op.results)
+    if not any(type(operand) is Marked for operand in operands):
+        if not (chained and wraps.can_wrap(op)) or wraps.stays_in_range(op, operands, signs[op.results[0]]):
+            return _unmarked(step, operands, memory)
+    given = [marks(operand) for operand in operands]
+    values = [operand.value for operand in given]
+    results = _unmarked(step, values, memory)
+    excesses: Sequence[Tensor | None] = [None] * len(results)
+    if chained:
+        exact = all(operand.excess is None for operand in given)
+        if not exact or (wraps.can_wrap(op) and not wraps.stays_in_range(op, values, signs[op.results[0]])):
+            excesses = wraps.excess_of(kernel, op, step.rule, given, results, signs)
+    culprit = next((operand.culprit for operand in given if operand.excess is not None), op)
+    spread = taints.spread(op, step.rule, given)
+    return [mark(result, own, excess, culprit) for result, own, excess in zip(results, spread, excesses)]

@@ -1,0 +1,355 @@
+"""Runs a plan's blocks for one frame of programs: steps, branches and loops.
+
+The methods are generators only so that a program which waits on another can hand over. They yield the loop in
+which it waits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tritonsan_nb import limits
+from tritonsan_nb.errors import LimitError
+from tritonsan_nb.executor.accesses import Accesses, Guards
+from tritonsan_nb.executor.budget import Budget
+from tritonsan_nb.executor.compute import compute, unknown
+from tritonsan_nb.executor.memory import Memory
+from tritonsan_nb.executor.observer import Observer
+from tritonsan_nb.executor.plan import Plan, Step
+from tritonsan_nb.executor.printing import Printer
+from tritonsan_nb.executor.rules import torch_dtype
+from tritonsan_nb.executor.touch import every, some
+from tritonsan_nb.executor.values import (
+    BLIND,
+    Cause,
+    Frame,
+    Marked,
+    Pointer,
+    Source,
+    dense,
+    everywhere,
+    join,
+    mark,
+    marks,
+    merge,
+    plain,
+    take,
+)
+from tritonsan_nb.hooks import Client, ClientManager, LoopContext, LoopIter
+from tritonsan_nb.ir.effects import synchronisation
+from tritonsan_nb.ir.nodes import ACCESSES, ASSERTIONS, CONTROL, DIVISIONS, Block, Op, Value
+from tritonsan_nb.launch import Launch
+
+Waits = Iterator[Op]
+_STUCK_EVERY = 64
+"""Iterations of a `while` between looks at whether it still changes anything."""
+
+
+@dataclass
+class Job:
+    """One run of a launch."""
+
+    launch: Launch
+    plan: Plan
+    memory: Memory
+    guards: Guards
+    budget: Budget
+    observer: Observer
+    clients: Sequence[Client] = ()
+    trips: Mapping[Op, int] = field(default_factory=dict)
+    """About how many trips each loop makes, for the loops that are known to end."""
+
+
+def endless(op: Op, why: str) -> LimitError:
+    return LimitError(f"the loop `{op.span.text}` at {op.span} {why}")
+
+
+def _rows(flags: Tensor) -> Tensor:
+    return flags.nonzero().view(-1)
+
+
+class Machine:
+    def __init__(self, job: Job) -> None:
+        self.job, self.kernel, self.plan = job, job.launch.kernel, job.plan
+        self.clients = ClientManager([job.observer, *job.clients])
+        self.accesses = Accesses(self.kernel, job.plan, job.guards, job.memory, job.observer, self.clients)
+        self.printer = Printer(job.launch)
+        self._waiting = synchronisation(self.kernel).waiting_loops
+        self._static: dict[LoopContext, LoopIter] = {}
+
+    def block(self, block: Block, frame: Frame) -> Waits:
+        steps = self.plan.steps[block]
+        self.job.budget.spend(1 + len(steps), self.plan.lanes[block] * frame.size)
+        self.job.observer.enter_block(block, frame)
+        for step in steps:
+            op = step.op
+            if op.name in CONTROL:
+                yield from (self._if if op.name == "scf.if" else self._for if op.name == "scf.for" else self._while)(
+                    op, frame
+                )
+            elif op.name in ACCESSES:
+                self.accesses.run(op, frame)
+            else:
+                operands = [frame[value] for value in step.inputs]
+                for operand in operands:
+                    if type(operand) is not Tensor:
+                        self._step(step, frame, operands)
+                        break
+                else:
+                    if step.simple:
+                        frame[op.results[0]] = step.rule(*operands)  # type: ignore[misc]
+                    else:
+                        self._step(step, frame, operands)
+            for value in step.dead:
+                frame.pop(value, None)
+
+    def _step(self, step: Step, frame: Frame, operands: list[Any]) -> None:
+        op, job = step.op, self.job
+        if op.name in ("tt.get_program_id", "tt.get_num_programs"):
+            frame[op.results[0]] = self._grid(op, frame)
+        elif op.results:
+            results = compute(self.kernel, step, operands, job.memory, self.plan.signs)
+            if op.name in DIVISIONS and op in self.plan.wanted.ops:
+                found = marks(results[0])
+                results = [mark(found.value, join(found.taints, job.observer.division(op, frame, marks(operands[1]))))]
+            frame.update(zip(op.results, results))
+        elif op.name in ASSERTIONS:
+            job.observer.assertion(op, frame, marks(operands[0]))
+        elif op.name == "loop.variables":
+            job.observer.variables(op, frame)
+        elif op.name == "tt.print":
+            values = [
+                job.memory.addresses(x, dense(x.offset)) if type(x) is Pointer else dense(x)
+                for x in map(plain, operands)
+            ]
+            self.printer.add(op, frame, values)
+        elif op.name.startswith("static."):
+            self._static_marker(op, frame)
+
+    def _grid(self, op: Op, frame: Frame) -> Tensor:
+        grid, axis = self.job.launch.grid, op.attrs["axis"]
+        if op.name == "tt.get_num_programs" or grid[axis] == 1:
+            return torch.tensor([grid[axis] - (op.name == "tt.get_program_id")], dtype=torch.int32)
+        below = (1, grid[0], grid[0] * grid[1])[axis]
+        return (frame.programs // below % grid[axis]).int()
+
+    def _static_marker(self, op: Op, frame: Frame) -> None:
+        if op.name == "static.enter":
+            values = op.attrs["values"]
+            bounds = torch.tensor([values.start, values.stop, values.step, len(values)])[:, None].expand(4, frame.size)
+            loop = LoopContext(
+                self.kernel.loops[op.attrs["loop"]],
+                *bounds[:3],
+                trips=bounds[3],
+                programs=frame.programs,
+                outer=frame.loops,
+            )
+            self._static[loop] = LoopIter(
+                loop.loop_site, loop, iter(lambda: loop.value is not None, False), self.clients
+            )
+            frame.loops += (loop,)
+            return
+        loop = next(loop for loop in frame.loops if loop.info.index == op.attrs["loop"])
+        if op.name == "static.trip":
+            loop.iteration, loop.programs = op.attrs["iteration"], frame.programs
+            loop.start, loop.stop, loop.step, loop.trips = (
+                x[:1].expand(frame.size) for x in (loop.start, loop.stop, loop.step, loop.trips)
+            )
+            loop.value = loop.start + loop.iteration * loop.step
+            next(self._static[loop])
+        else:
+            loop.value = None
+            next(self._static.pop(loop), None)
+            frame.loops = tuple(other for other in frame.loops if other is not loop)
+
+    def _wanted(self, values: list[Value], *companions: list[Value]) -> list[list[Value]]:
+        keep = [at for at, value in enumerate(values) if value in self.plan.needed.values]
+        return [[group[at] for at in keep] for group in (values, *companions)]
+
+    def _guard(self, op: Op, frame: Frame, value: Value, doubts: list[Source]) -> Tensor:
+        """A value that decides a branch or a loop. What is in doubt about it is added to `doubts`."""
+        found = frame[value]
+        if type(found) is Marked:
+            self.job.observer.branch(op, frame, found)
+            doubts += [source for source, lanes in found.taints.items() if source.cause in BLIND and lanes.max()]
+        return plain(found)
+
+    def _lost(self, op: Op, frame: Frame, doubts: list[Source]) -> bool:
+        """Skip a branch or a loop that unknown data decides, unless the outputs are being computed."""
+        source = next((source for source in doubts if source.cause is Cause.UNKNOWN), None)
+        if source is None or not self.job.memory.keep_aside:
+            return False
+        if any(inner in self.plan.wanted.writes for region in op.regions for inner in region.walk()):
+            changing = self.job.guards.changing
+            for storage in range(len(self.job.memory.stores)) if changing is None else changing:
+                self.job.memory.forget(storage, source.detail)
+        frame.update({result: unknown(result.type, source) for result in op.results})
+        return True
+
+    @staticmethod
+    def _finish(frame: Frame, results: list[Value], values: list[Any], doubts: list[Source]) -> None:
+        for result, value in zip(results, values):
+            for source in doubts if value is not None else ():
+                found = marks(value)
+                value = found._replace(taints=found.taints | everywhere(source, result.type))
+            frame[result] = value
+
+    def _if(self, op: Op, frame: Frame) -> Waits:
+        doubts: list[Source] = []
+        condition = self._guard(op, frame, op.operands[0], doubts)
+        if self._lost(op, frame, doubts):
+            return
+        results, *yields = self._wanted(op.results, *(region.yields for region in op.regions))
+        if (taken := every(condition)) or not some(condition):
+            yield from self.block(op.regions[not taken], frame)
+            self._finish(frame, results, [frame[value] for value in yields[not taken]], doubts)
+            return
+        pieces = []
+        for region, outputs, rows in zip(op.regions, yields, (_rows(condition), _rows(~condition))):
+            part = frame.narrow(rows)
+            yield from self.block(region, part)
+            pieces.append([(rows, part[value]) for value in outputs])
+        self._finish(frame, results, [merge(pair, frame.size) for pair in zip(*pieces)], doubts)
+
+    def _range(self, op: Op, frame: Frame, doubts: list[Source]) -> LoopContext | None:
+        start, stop, step = (self._guard(op, frame, value, doubts).long() for value in op.operands[:3])
+        if self._lost(op, frame, doubts):
+            return None
+        low, high, stride = (stop, start, -step) if op.attrs["down"] else (start, stop, step)
+        if some((stride <= 0) & (low < high)):
+            raise endless(op, "never ends, because its step is not positive. Only a constant step can be negative")
+        trips = ((high - low - 1) // stride.clamp(min=1) + 1) * (low < high)
+        bits = op.regions[0].args[0].type.bits
+        if bits < 64 and some((low + trips * stride) >= 1 << bits - 1):
+            raise endless(op, f"never ends, because its counter wraps in {bits} bits. Make its bounds tl.int64")
+        return LoopContext(
+            self.kernel.loops[op.attrs["loop"]],
+            start,
+            stop,
+            step,
+            trips=trips,
+            programs=frame.programs,
+            outer=frame.loops,
+        )
+
+    def _for(self, op: Op, frame: Frame) -> Waits:
+        doubts: list[Source] = []
+        loop, [body] = self._range(op, frame, doubts), op.regions
+        if loop is None:
+            return
+        arguments, initial, yields, results = self._wanted(body.args[1:], op.operands[3:], body.yields, op.results)
+        counter, dtype = body.args[0], torch_dtype(body.args[0].type.element)
+        course = _Course(frame, loop, [frame[value] for value in initial])
+        ends = sorted(set(loop.trips.tolist()))
+        self.job.budget.expect(ends[-1] * (1 + len(self.plan.steps[body])), 0)
+        bounds = (loop.start, loop.stop, loop.step, loop.trips)
+        loop.start, loop.stop, loop.step, loop.trips = (bound.expand(frame.size) for bound in bounds)
+
+        def trips() -> Iterator[Tensor]:
+            nonlocal bounds
+            done = 0
+            for end in ends:
+                for loop.iteration in range(done, end):
+                    value = bounds[0] + loop.iteration * bounds[2] if loop.iteration else bounds[0]
+                    loop.value = value.expand(course.frame.size)
+                    yield value
+                done = end
+                if end != ends[-1]:
+                    kept = course.keep(bounds[3] > end)
+                    bounds = tuple(take(bound, kept) for bound in bounds)
+                    loop.start, loop.stop, loop.step, loop.trips = (bound.expand(len(kept)) for bound in bounds)
+
+        for value in LoopIter(loop.loop_site, loop, trips(), self.clients):
+            part = course.frame
+            self._finish(part, [counter], [value.to(dtype)], doubts)
+            part.update(zip(arguments, course.values))
+            yield from self.block(body, part)
+            course.values = [part[value] for value in yields]
+        self._finish(frame, results, course.end(), doubts)
+
+    def _while(self, op: Op, frame: Frame) -> Waits:
+        test, body = op.regions
+        arguments, initial, yields = self._wanted(test.args, op.operands, body.yields)
+        places = [
+            at for at, pair in enumerate(zip(op.results, body.args)) if not self.plan.needed.values.isdisjoint(pair)
+        ]
+        passed, results, received = ([group[at] for at in places] for group in (test.yields[1:], op.results, body.args))
+        loop = LoopContext(self.kernel.loops[op.attrs["loop"]], programs=frame.programs, outer=frame.loops)
+        course = _Course(frame, loop, [frame[value] for value in initial])
+        doubts: list[Source] = []
+        lost = False
+        again = LoopIter(loop.loop_site, loop, iter(lambda: loop.value is not None, False), self.clients)
+        while True:
+            loop.iteration += 1
+            part, before = course.frame, (course.values, self.job.memory.changes)
+            loop.value = torch.tensor([loop.iteration]).expand(part.size)
+            part.update(zip(arguments, course.values))
+            yield from self.block(test, part)
+            condition = self._guard(op, part, test.yields[0], doubts)
+            course.values = [part[value] for value in passed]
+            if (lost := self._lost(op, frame, doubts)) or not some(condition):
+                break
+            if not every(condition):
+                course.keep(condition)
+                part, loop.value = course.frame, loop.value[: course.frame.size]
+            next(again)
+            part.update(zip(received, course.values))
+            yield from self.block(body, part)
+            course.values = [part[value] for value in yields]
+            if op in self._waiting:
+                yield op
+            self._watch(op, loop.iteration + 1, before, course)
+        loop.value = None
+        next(again, None)
+        values = course.end()
+        if not lost:
+            self._finish(frame, results, values, list(dict.fromkeys(doubts)))
+
+    def _watch(self, op: Op, steps: int, before: tuple[list[Any], int], course: _Course) -> None:
+        """End a `while` that will not."""
+        if op in self.job.trips:
+            return
+        lanes = sum(self.plan.lanes[region] for region in op.regions) * course.frame.size
+        if steps >= limits.WHILE_STEPS or steps * lanes >= limits.WHILE_LANES:
+            raise endless(op, f"has not ended after {steps:,} iterations, which is its budget. Check its condition")
+        if steps % _STUCK_EVERY == 0 and op not in self._waiting and before[1] == self.job.memory.changes:
+            if all(_same(old, new) for old, new in zip(before[0], course.values)):
+                raise endless(op, "never ends: an iteration changes nothing. Check its condition")
+
+
+def _same(a: Any, b: Any) -> bool:
+    a, b = plain(a), plain(b)
+    a, b = (dense(x.offset if type(x) is Pointer else x) for x in (a, b))
+    return a.shape == b.shape and torch.equal(a, b)
+
+
+class _Course:
+    """The programs that are still in a loop with what they carry, and what those that have left carried out."""
+
+    def __init__(self, outer: Frame, loop: LoopContext, values: list[Any]) -> None:
+        self._outer, self._loop, self._rows = outer, loop, None
+        self._left: list[list[tuple[Tensor, Any]]] = []
+        self._loops = outer.loops
+        self.frame, self.values = outer, values
+        outer.loops += (loop,)
+
+    def keep(self, stays: Tensor) -> Tensor:
+        kept, gone = _rows(stays), _rows(~stays)
+        rows = torch.arange(self._outer.size) if self._rows is None else self._rows
+        self._left.append([(rows[gone], take(value, gone)) for value in self.values])
+        self._rows = rows[kept]
+        self.frame, self.values = self._outer.narrow(self._rows), [take(value, kept) for value in self.values]
+        self._loop.programs = self.frame.programs
+        return kept
+
+    def end(self) -> list[Any]:
+        self._outer.loops = self._loops
+        if self._rows is None:
+            return self.values
+        pieces = zip(*self._left, [(self._rows, value) for value in self.values])
+        return [merge(piece, self._outer.size) for piece in pieces]

@@ -1,0 +1,35 @@
+"""The hooks that our own clients get beyond those of `Client`."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from tritonsan_nb.executor.touch import Touch
+from tritonsan_nb.executor.values import Frame, Marked, Taints
+from tritonsan_nb.hooks import Client
+from tritonsan_nb.ir.nodes import Block, Op
+
+
+class Observer(Client):
+    def enter_block(self, block: Block, frame: Frame) -> None:
+        """The frame's programs begin a block."""
+
+    def touch(self, touch: Touch) -> Taints:
+        """An access is about to happen, with its faulty lanes known. Returns the taints of what it reads."""
+        return {}
+
+    def division(self, op: Op, frame: Frame, divisor: Marked) -> Taints:
+        """A watched division is about to happen. Returns the taints of its result."""
+        return {}
+
+    def assertion(self, op: Op, frame: Frame, condition: Marked) -> None:
+        """A watched assertion is reached."""
+
+    def branch(self, op: Op, frame: Frame, guard: Marked) -> None:
+        """A value with suspect lanes decides a branch or a loop."""
+
+    def variables(self, op: Op, frame: Frame) -> None:
+        """An iteration ends, and the operands of this `loop.variables` are in the frame."""
+
+    def programs_ended(self, programs: Tensor) -> None:
+        """These programs have reached the end of the kernel."""

@@ -1,0 +1,91 @@
+"""Follows what integer arithmetic would give if it did not wrap, once it has wrapped.
+
+The difference is a multiple of 2**bits, which float64 holds closely enough to tell it from zero.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tritonsan_nb.executor.values import Marked, dense, limits
+from tritonsan_nb.ir.chains import ARITHMETIC, CASTS, LOGIC, compares_ideals, int_range, operand_sign
+from tritonsan_nb.ir.nodes import REARRANGEMENTS, Kernel, Op, Value
+
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    **{"arith.addi": operator.add, "arith.subi": operator.sub, "arith.muli": operator.mul},
+    **{"arith.andi": operator.and_, "arith.ori": operator.or_, "arith.xori": operator.xor},
+    **{
+        "eq": operator.eq,
+        "ne": operator.ne,
+        "slt": operator.lt,
+        "sle": operator.le,
+        "sgt": operator.gt,
+        "sge": operator.ge,
+    },
+    "arith.trunci": lambda value: value,
+}
+
+
+def can_wrap(op: Op) -> bool:
+    return (op.name in ARITHMETIC or op.name == "arith.trunci") and op.type.bits > 1
+
+
+def stays_in_range(op: Op, operands: Sequence[Any], signed: bool) -> bool:
+    """From the operands' limits alone, which is cheap and nearly always enough."""
+    ranges = [limits(operand) for operand in operands]
+    if not signed and any(lo < 0 for lo, _ in ranges):
+        return False
+    corners = ranges[0] if len(ranges) == 1 else [_OPERATORS[op.name](a, b) for a in ranges[0] for b in ranges[1]]
+    lo, hi = int_range(op.type.bits, signed)
+    return lo <= min(corners) and max(corners) <= hi
+
+
+def _number(value: Any, bits: int, signed: bool) -> Tensor:
+    number = dense(value).double()
+    return number if signed else number + (number < 0) * 2.0**bits
+
+
+def _arithmetic(op: Op, operands: Sequence[Marked], excesses: list[Any], result: Any, signed: bool) -> Tensor:
+    numbers = [_number(operand.value, value.type.bits, signed) for operand, value in zip(operands, op.operands)]
+    combine, modulus = _OPERATORS[op.name], 2.0**op.type.bits
+    own = ((combine(*numbers) - _number(result, op.type.bits, signed)) / modulus).round() * modulus
+    if op.name != "arith.muli":
+        return own + combine(*excesses)
+    return own + excesses[0] * numbers[1] + excesses[1] * numbers[0] + excesses[0] * excesses[1]
+
+
+def excess_of(
+    kernel: Kernel, op: Op, rule: Any, operands: Sequence[Marked], results: Sequence[Any], signs: dict[Value, bool]
+) -> list[Tensor | None]:
+    """The excess of each result of an operation that is part of a chain."""
+    name, signed = op.name, operand_sign(op, signs) if op.results[0] in signs else True
+    given = [
+        x.excess if signs.get(value) == signed or name in REARRANGEMENTS else None
+        for x, value in zip(operands, op.operands)
+    ]
+    if all(excess is None for excess in given) and not can_wrap(op):
+        return [None] * len(results)
+    shapes = [(1,) * (1 + len(value.type.shape)) for value in op.operands]
+    excesses = [torch.zeros(shape, dtype=torch.float64) if own is None else own for own, shape in zip(given, shapes)]
+    found: Any = None
+    if name in REARRANGEMENTS:
+        found = rule(*excesses)
+    elif can_wrap(op):
+        found = _arithmetic(op, operands, excesses, results[0], signed)
+    elif name in CASTS or name == "tt.bitcast":
+        found = excesses[0]
+    elif name == "tt.addptr":
+        found = excesses[0] + excesses[1] * op.type.pointee_bytes
+    elif name in LOGIC and op.type.bits == 1:
+        ideal = _OPERATORS[name](*((operand.value + excess) != 0 for operand, excess in zip(operands, excesses)))
+        found = ideal.double() - results[0].double()
+    elif name == "arith.cmpi" and compares_ideals(kernel, op):
+        ideal = _OPERATORS[op.attrs["predicate"]](*(dense(x.value) + excess for x, excess in zip(operands, excesses)))
+        found = (ideal.double() - results[0].double()) * (excesses[0] != excesses[1])
+    parts = found if isinstance(found, tuple) else [found] * len(results)
+    return [part if part is not None and part.any() else None for part in parts]

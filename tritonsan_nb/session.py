@@ -1,0 +1,187 @@
+"""`sanitize()`: for each launch, prove, run and record."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Literal
+from weakref import WeakKeyDictionary
+
+from tritonsan_nb.agenda import Agenda, agenda_for
+from tritonsan_nb.errors import SanitizerError
+from tritonsan_nb.examine import Examination, Outcome, Progress
+from tritonsan_nb.frontend.intercept import intercept
+from tritonsan_nb.hooks import Client
+from tritonsan_nb.host.memory import HostMemory
+from tritonsan_nb.host.virtual_gpu import virtual_gpu
+from tritonsan_nb.launch import Launch
+from tritonsan_nb.options import DEFAULT_TIMEOUT, Options
+from tritonsan_nb.replay import Replay
+from tritonsan_nb.report import LaunchReport, Report
+from tritonsan_nb.results import UNINITIALIZED
+from tritonsan_nb.snapshots import Snapshots
+from tritonsan_nb.verdicts import empty_result
+
+_lock = threading.RLock()
+"""Launches from several threads take turns."""
+_open: list[Session] = []
+_BAR_WIDTH = 30
+
+
+def _terminal_bar(kernel: str, fraction: float | None) -> None:
+    if sys.stderr.isatty():
+        done = round((fraction or 0) * _BAR_WIDTH)
+        bar = "" if fraction is None else f"{kernel} [{'#' * done}{'.' * (_BAR_WIDTH - done)}] {fraction:.0%}"
+        print(f"\r\x1b[K{bar}", end="", file=sys.stderr, flush=True)
+
+
+class Session:
+    """What interception hands launches to. The reports of the sessions around it get them too."""
+
+    def __init__(self, options: Options, clients: Sequence[Client], host: HostMemory, progress: Progress) -> None:
+        self.options, self.host = options, host
+        self.check_only = options.check_only
+        self.report = Report(sorted(options.skip))
+        self._reports = [*(session.report for session in _open), self.report]
+        self._clients, self._progress = clients, progress
+        self._snapshots = Snapshots()
+        self._replays: dict[object, Replay] = {}
+        self._rows: dict[object, LaunchReport] = {}
+        self._checked: WeakKeyDictionary[Launch, tuple[Outcome, LaunchReport]] = WeakKeyDictionary()
+
+    def note(self, text: str) -> None:
+        for report in self._reports:
+            if text not in report.notes:
+                report.notes.append(text)
+
+    def wants_gpu(self, launch: Launch) -> bool:
+        return not self.check_only and "cuda" in launch.devices and "meta" not in launch.devices
+
+    def check(self, launch: Launch) -> bool:
+        with _lock:
+            outcome = self._examine(launch, compute=False, clients=self._clients)
+            why = "another config ran" if launch.config and not self._why_not_run(launch) else self._why_not_run(launch)
+            self._checked[launch] = (outcome, self._record(launch, outcome, None, outcome.result.not_run or why))
+            return outcome.clean
+
+    def run(self, launch: Launch) -> None:
+        with _lock:
+            checked, why = self._take_back(launch), self._why_not_run(launch)
+            if checked and why:
+                outcome = checked
+            else:
+                outcome = self._examine(launch, compute=not why, clients=() if checked else self._clients)
+            self._record(launch, outcome, outcome.result.ran, outcome.result.not_run or why)
+            if launch.programs and not outcome.result.ran:
+                self._wrote(launch, stale=True)
+        if outcome.failure:
+            failure, outcome.failure = outcome.failure, None
+            raise failure
+
+    def ran_on_gpu(self, launch: Launch) -> None:
+        with _lock:
+            if (outcome := self._take_back(launch)) is not None:
+                self._record(launch, outcome, "gpu" if launch.programs else None, outcome.result.not_run)
+            if launch.programs:
+                self._wrote(launch, stale=False)
+
+    def _why_not_run(self, launch: Launch) -> str | None:
+        return "--check-only" if self.check_only else "meta tensors" if "meta" in launch.devices else None
+
+    def _agenda(self, launch: Launch) -> Agenda:
+        return agenda_for(launch, self.options)
+
+    def _examine(self, launch: Launch, compute: bool, clients: Sequence[Client]) -> Outcome:
+        if not launch.programs:
+            return Outcome(empty_result(launch, self.options))
+        agenda = self._agenda(launch)
+        examination = Examination(launch, agenda, self.host, clients, self._progress)
+        if not compute:
+            return examination.check()
+        self._snapshots.before_run(launch, agenda)
+        return examination.compute()
+
+    def _wrote(self, launch: Launch, stale: bool) -> None:
+        """The launch's writes were not seen: they happened on a GPU, or should have happened."""
+        written = self._agenda(launch).written
+        for at in range(len(launch.storages)) if written is None else written:
+            self.host.assume_written(launch.storages[at])
+            if stale:
+                self.host.mark_stale(launch.storages[at])
+        if written is None:
+            self.host.assume_all_written()
+
+    def _record(self, launch: Launch, outcome: Outcome, ran: str | None, not_run: str | None) -> LaunchReport:
+        """Repeats that come out alike fold into one row, which replays the first of them."""
+        identity = (launch.key, outcome.signature)
+        row = self._rows.get((identity, ran, not_run))
+        if row is None:
+            if identity not in self._replays:
+                agenda = self._agenda(launch) if launch.programs else None
+                stores = self._snapshots.inputs(
+                    launch, agenda, self.host, ran_already=ran == "cpu" or bool(outcome.failure)
+                )
+                self._replays[identity] = Replay(
+                    replace(launch, storages=()), agenda, stores, outcome.found, outcome.batch
+                )
+            config = None if launch.config is None else dict(launch.config)
+            findings = tuple(replace(finding, config=config) for finding in outcome.result.findings)
+            result = replace(outcome.result, count=0, ran=ran, not_run=not_run, config=config, findings=findings)
+            row = self._rows[identity, ran, not_run] = LaunchReport(result, self._replays[identity])
+        if not row.count:
+            for report in self._reports:
+                report.launches.append(row)
+        row.count += 1
+        return row
+
+    def _take_back(self, launch: Launch) -> Outcome | None:
+        """Remove the record of a launch that was checked, and is now being run."""
+        outcome, row = self._checked.pop(launch, (None, None))
+        if row is not None:
+            row.count -= 1
+            for report in self._reports if not row.count else ():
+                at = next(at for at in reversed(range(len(report.launches))) if report.launches[at] is row)
+                del report.launches[at]
+        return outcome
+
+
+@contextmanager
+def sanitize(
+    check_only: bool = False,
+    clients: Iterable[Client] = (),
+    *,
+    skip: Iterable[str] = (),
+    bounds: Literal["view", "storage"] = "view",
+    timeout: float = DEFAULT_TIMEOUT,
+    raise_on_error: bool = False,
+    progress: Progress | None = None,
+) -> Iterator[Report]:
+    """Check every Triton launch in the block, and yield the `Report`, which fills as they happen.
+
+    check_only: compute no outputs, and leave every tensor untouched.
+    clients: `Client`s that get the loop and access hooks.
+    skip: the kinds of check to turn off.
+    bounds: `"storage"` allows any address in an argument's storage, and `"view"` only the view's own elements.
+    timeout: the solver's seconds for each launch.
+    raise_on_error: raise `SanitizerError` at the end of the block unless the report is ok.
+    progress: called with a kernel's name and the share done while a launch is slow, and with None when it ends.
+    """
+    options = Options(check_only, frozenset([skip] if isinstance(skip, str) else skip), bounds, timeout)
+    clients = tuple(clients)
+    if strangers := [client for client in clients if not isinstance(client, Client)]:
+        raise TypeError(f"clients must be instances of tritonsan_nb.Client, and {strangers[0]!r} is not")
+    with ExitStack() as stack:
+        gpu = stack.enter_context(virtual_gpu())
+        tracks = UNINITIALIZED not in options.skip
+        host = next((outer.host for outer in _open if UNINITIALIZED not in outer.options.skip), None)
+        session = Session(options, clients, host or stack.enter_context(HostMemory(tracks)), progress or _terminal_bar)
+        _open.append(session)
+        stack.callback(_open.remove, session)
+        stack.callback(lambda: [session.note(text) for text in gpu.notes()] if session.report.launches else None)
+        stack.enter_context(intercept(session))
+        yield session.report
+    if raise_on_error and not session.report.ok:
+        raise SanitizerError(session.report.why_not_ok())

@@ -1,0 +1,99 @@
+"""Loop constraints and closed forms in the user's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tritonsan_nb.hooks import LoopContext
+from tritonsan_nb.launch import Launch
+from tritonsan_nb.symbolic.terms import Atom, Term
+from tritonsan_nb.symbolic.tiles import lanes
+from tritonsan_nb.symbolic.walk import Visit, Walk
+
+_INFIX = {"mul": "·", "div": " // ", "tdiv": " // ", "mod": " % ", "trem": " % "}
+_INFIX |= {"bitand": " & ", "bitor": " | ", "bitxor": " ^ ", "and": " and "}
+_LONGEST_BOUND = 40
+_LONGEST_FORM = 120
+_DEEPEST = 5
+
+
+def _atom(atom: Atom, names: Mapping[Atom, str]) -> str:
+    if atom.kind == "variable":
+        return names.get(atom, atom.name)
+    parts = [show(arg, names) for arg in atom.args]
+    if atom.kind in _INFIX:
+        return (
+            "("
+            + _INFIX[atom.kind].join(
+                f"({p})" if len(a.parts) + bool(a.const) > 1 else p for p, a in zip(parts, atom.args)
+            )
+            + ")"
+        )
+    if atom.kind in ("le", "eq"):
+        return f"({parts[0]} {'≤' if atom.kind == 'le' else '='} 0)"
+    return f"{'where' if atom.kind == 'select' else atom.kind}({', '.join(parts)})"
+
+
+def show(term: Term, names: Mapping[Atom, str]) -> str:
+    parts = [(factor, _atom(atom, names)) for atom, factor in term.parts.items()]
+    pieces = [(f, text if abs(f) == 1 else f"{abs(f)}·{text}") for f, text in parts]
+    if term.const or not pieces:
+        pieces.append((term.const, str(abs(term.const))))
+    text = "".join(f" {'−' if factor < 0 else '+'} {piece}" for factor, piece in pieces)
+    return text[3:] if pieces[0][0] >= 0 else "−" + text[3:]
+
+
+def _readable(term: Term) -> bool:
+    return not term.opaque and all(atom.depth <= _DEEPEST for atom in term.parts)
+
+
+def _bound(term: Term, source: str | None) -> str:
+    """Its value where that is short and depends on nothing but program ids, and else its source text."""
+    if _readable(term) and all(leaf.name.startswith("pid") for leaf in term.variables):
+        text = show(term, {})
+        if len(text) <= _LONGEST_BOUND:
+            return text
+    return source or "…"
+
+
+def constraint_text(loop: LoopContext) -> str:
+    sources = loop.info.arguments
+    if loop.kind == "while":
+        condition = f"while {sources[0]}" if sources else "until the value is seen"
+        return condition + (f", {loop.trips.const} trips" if loop.trips and not loop.trips.parts else "")
+    texts = (*((None, *sources) if len(sources) == 1 else sources), None, None, None)
+    start, stop, step = map(_bound, (loop.start, loop.stop, loop.step), texts)
+    name = loop.variable or "i"
+    text = f"{start} ≥ {name} > {stop}" if loop.step.hi < 0 else f"{start} ≤ {name} < {stop}"
+    return text if step == "1" else f"{text}, step {step}"
+
+
+def _forms(launch: Launch, visit: Visit) -> dict[str, str]:
+    """`i` is the loop's own iteration, and `i_k` that of the enclosing loop over `k`."""
+    names = {loop.iteration.atom: f"i_{loop.variable or loop.info.span.line}" for loop in visit.loops[:-1]}
+    names[visit.loops[-1].iteration.atom] = "i"
+    found = {}
+    for named in visit.op.attrs["variables"]:
+        if named.operand is None:
+            continue
+        kind, sym = visit.op.operands[named.operand].type, visit.operands[named.operand]
+        axes = {lane.atom: f"lane{axis}" for axis, lane in enumerate(lanes(kind.shape))}
+        if not (kind.is_int or kind.is_pointer) or kind.bits == 1 or not _readable(sym.term):
+            continue
+        if sym.origin is None:
+            text = show(sym.actual(kind.bits, not named.dtype.startswith("u")), names | axes)
+        else:
+            elements, rest = sym.term.split(kind.pointee_bytes)
+            if sym.origin.parts or sym.origin.const < 0 or rest.parts or rest.const % kind.pointee_bytes:
+                continue
+            offset = show(elements + rest.const // kind.pointee_bytes, names | axes)
+            text = f"{launch.views[sym.origin.const].name} + {offset}".replace("+ −", "− ").removesuffix(" + 0")
+        if len(text) <= _LONGEST_FORM:
+            found[named.name] = text
+    return found
+
+
+def closed_forms(launch: Launch) -> dict[int, dict[str, str]]:
+    """By loop and variable. A loop inside a static one is left out, as its copies have different forms."""
+    visits = [visit for visit in Walk(launch, variables=True).visits if visit.op.name == "loop.variables"]
+    return {visit.op.attrs["loop"]: _forms(launch, visit) for visit in visits if not visit.op.copy}

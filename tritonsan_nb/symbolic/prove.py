@@ -1,0 +1,266 @@
+"""Decides what the walk collected: by intervals first, then with z3. What neither settles is left to the executor."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum
+
+from tritonsan_nb import findings
+from tritonsan_nb.ir.effects import synchronisation
+from tritonsan_nb.ir.nodes import ACCESSES, DIVISIONS, Op
+from tritonsan_nb.launch import Launch, TensorView
+from tritonsan_nb.options import Options
+from tritonsan_nb.region import region_of
+from tritonsan_nb.results import (
+    ASSERTION,
+    DIVISION_BY_ZERO,
+    OUT_OF_BOUNDS,
+    OVERFLOW,
+    RACE,
+    Finding,
+    LoopCount,
+    LoopResult,
+)
+from tritonsan_nb.symbolic import bounds, terms
+from tritonsan_nb.symbolic.loops import loop_counts, loop_results, usual_trips
+from tritonsan_nb.symbolic.races import Touch, possible_races
+from tritonsan_nb.symbolic.ranges import Facts
+from tritonsan_nb.symbolic.rules import program_ids
+from tritonsan_nb.symbolic.solver import LOCK, Answer, Point, Solver, earliest, holds
+from tritonsan_nb.symbolic.terms import TRUE, Term, all_of, negation
+from tritonsan_nb.symbolic.values import Substitution, Valuation
+from tritonsan_nb.symbolic.walk import Visit, Walk
+from tritonsan_nb.symbolic.witness import coordinates, tile_at, witness_at
+
+# Seconds for one query, within the launch's timeout. Where the executor can decide too, a long wait buys nothing.
+_PATIENCE_WITH_DATA = 0.1
+_PATIENCE_FOR_RACES = 0.5
+_PATIENCE = 1.0
+_SMALL_STORAGE = 1 << 24
+"""Bytes. The executor settles a race on so little sooner than z3 does."""
+
+
+class Why(Enum):
+    """Why a check is left open."""
+
+    DATA = "depends on data"
+    SOLVER = "defeated the solver"
+    FAULTY = "has a finding"
+
+
+@dataclass
+class Proof:
+    """What holds for a launch whatever its tensors hold."""
+
+    open: dict[str, dict[Op, Why]] = field(default_factory=lambda: defaultdict(dict))
+    """By kind, the operations that are not proved. Bounds are here even where they are not to be reported."""
+    findings: list[Finding] = field(default_factory=list)
+    origins: dict[Op, tuple[int, ...]] = field(default_factory=dict)
+    """For each access, the views that its pointer may come from. -1 stands for an address from memory."""
+    reachable: set[Op] = field(default_factory=set)
+    """The accesses that may have an active lane."""
+    loops: tuple[LoopResult, ...] = ()
+    counts: dict[int, LoopCount] = field(default_factory=dict)
+    trips: dict[Op, int] = field(default_factory=dict)
+    """About how many trips each loop makes, where that does not depend on data."""
+
+
+class _Prover:
+    def __init__(self, launch: Launch, options: Options) -> None:
+        self.launch, self.options = launch, options
+        self.solver = Solver(options.timeout)
+        self.patience = options.timeout / 2 if "meta" in launch.devices else _PATIENCE
+        self.walk = Walk(launch)
+        self.proof = Proof()
+        self.touches: dict[int, list[Touch]] = defaultdict(list)
+        self.strays: list[Op] = []
+        """Accesses through addresses from memory, which may be in any storage."""
+        self.reported: set[object] = set()
+
+    def on(self, kind: str, op: Op) -> bool:
+        return kind not in self.options.skip and not op.ignores(kind)
+
+    def leave(self, kind: str, op: Op, why: Why) -> None:
+        if self.proof.open[kind].get(op) is not Why.FAULTY:
+            self.proof.open[kind][op] = why
+
+    def search(self, kind: str, visit: Visit, fault: Term) -> Point | None:
+        """A point where the fault really occurs. If there may be one and none is certain, the check is left open."""
+        loops = [loop for loop in visit.loops if loop.trips and loop.kind in ("range", "tl.range")]
+        patience = _PATIENCE_WITH_DATA if fault.opaque else self.patience
+        answer = self.solver.find(fault, lambda: map(self.walk.client.constraint, loops), patience)
+        if answer is Answer.IMPOSSIBLE:
+            return None
+        if isinstance(answer, Answer) or fault.opaque or not holds(fault, answer):
+            self.leave(kind, visit.op, Why.DATA if fault.opaque else Why.SOLVER)
+            return None
+        self.leave(kind, visit.op, Why.FAULTY)
+        if (kind, visit.op.span) in self.reported:
+            return None
+        return earliest(fault, answer, coordinates(self.launch, visit))
+
+    def report(self, finding: Finding) -> None:
+        self.reported.add((finding.kind, finding.span))
+        self.proof.findings.append(finding)
+
+    def access(self, visit: Visit) -> None:
+        op, (pointer, mask), views = visit.op, visit.operands, self.launch.views
+        assert pointer.origin is not None
+        origin = pointer.origin
+        candidates = [
+            at for at in range(max(origin.lo, 0), min(origin.hi + 1, len(views))) if terms.is_zero(origin - at).hi
+        ]
+        self.proof.origins[op] = (-1,) if origin.lo < 0 else tuple(candidates)
+        if all_of(visit.path, terms.any_of(mask.term, mask.meant)).hi <= 0:
+            return
+        self.proof.reachable.add(op)
+        if origin.lo < 0:
+            self.strays.append(op)
+            self.leave(OUT_OF_BOUNDS, op, Why.DATA)
+            if self.on(OVERFLOW, op) and (pointer.ideal or mask.ideal):
+                self.leave(OVERFLOW, op, Why.DATA)
+            return
+        for at in candidates:
+            mine = terms.is_zero(origin - at)
+            facts = Facts(all_of(visit.path, mask.term, mine))
+            sound = self.overflow(visit, views[at], mine)
+            self.bounds(visit, views[at], mine, facts, sound)
+            if self.on(RACE, op) and facts.condition.hi > 0:
+                self.touches[views[at].storage].append(Touch(visit, views[at], facts))
+
+    def inside(self, visit: Visit, view: TensorView) -> Term:
+        width = visit.op.operands[0].type.pointee_bytes
+        return bounds.inside(visit.operands[0].term, width, view, region_of(view, self.options.bounds))
+
+    def overflow(self, visit: Visit, view: TensorView, mine: Term) -> Term:
+        """Returns where a lane is not reported as an overflow."""
+        op, (pointer, mask) = visit.op, visit.operands
+        if not self.on(OVERFLOW, op) or not (pointer.ideal or mask.ideal):
+            return TRUE
+        same_address, same_mask = terms.is_zero(pointer.meant - pointer.term), terms.is_zero(mask.meant - mask.term)
+        fault = all_of(visit.path, mine, terms.any_of(all_of(mask.term, negation(same_address)), negation(same_mask)))
+        if (point := self.search(OVERFLOW, visit, fault)) is not None:
+            value = Valuation(point)
+            moved = value(mask.term) and not value(same_address)
+            suspects = pointer.suspects if moved else mask.suspects
+            wrapped = [s.op for s in suspects if not s.ideal.opaque and not s.lo <= value(s.ideal) <= s.hi]
+            culprit = next(iter([*wrapped, *(suspect.op for suspect in reversed(suspects))]), None)
+            meant = value(pointer.meant) // view.itemsize if moved else None
+            tile = tile_at(visit, point, view, mine, all_of(self.inside(visit, view), same_address, same_mask))
+            witness = witness_at(self.launch, visit, point, view)
+            self.report(findings.overflow(self.launch, op, view, witness, tile, meant, culprit))
+        return all_of(same_address, same_mask) if op in self.proof.open[OVERFLOW] else TRUE
+
+    def bounds(self, visit: Visit, view: TensorView, mine: Term, facts: Facts, sound: Term) -> None:
+        op, offset = visit.op, visit.operands[0].term
+        width, region = op.operands[0].type.pointee_bytes, region_of(view, self.options.bounds)
+        if bounds.plainly_inside(facts, offset, width, view, region):
+            return
+        if not self.on(OUT_OF_BOUNDS, op):
+            self.leave(OUT_OF_BOUNDS, op, Why.SOLVER)
+            return
+        inside = self.inside(visit, view)
+        if facts.show(inside):
+            return
+        outside = all_of(facts.condition, negation(inside))
+        if (point := self.search(OUT_OF_BOUNDS, visit, all_of(outside, sound))) is not None:
+            witness, tile = witness_at(self.launch, visit, point, view), tile_at(visit, point, view, mine, inside)
+            misaligned = not Valuation(point)(bounds.aligned(offset, width, view))
+            self.report(findings.out_of_bounds(self.launch, op, view, witness, tile, misaligned))
+        elif sound != TRUE and op not in self.proof.open[OUT_OF_BOUNDS]:
+            # Only a wrapped lane can be outside. That is no second finding, and no proof either.
+            if self.proof.open[OVERFLOW][op] is not Why.FAULTY:
+                self.leave(OUT_OF_BOUNDS, op, self.proof.open[OVERFLOW][op])
+            elif self.solver.find(outside, tuple, self.patience) is not Answer.IMPOSSIBLE:
+                self.leave(OUT_OF_BOUNDS, op, Why.FAULTY)
+
+    def division(self, visit: Visit) -> None:
+        op = visit.op
+        zero = terms.is_zero(visit.operands[0].actual(op.type.bits))
+        if not self.on(DIVISION_BY_ZERO, op) or Facts(visit.path).show(negation(zero)):
+            return
+        if op.type.shape:  # only the executor can tell whether a lane reaches an access
+            fault = all_of(visit.path, zero)
+            if self.solver.find(fault, tuple, _PATIENCE_WITH_DATA) is not Answer.IMPOSSIBLE:
+                self.leave(DIVISION_BY_ZERO, op, Why.DATA)
+        elif (point := self.search(DIVISION_BY_ZERO, visit, all_of(visit.path, zero))) is not None:
+            self.report(findings.division_by_zero(self.launch, op, witness_at(self.launch, visit, point)))
+
+    def assertion(self, visit: Visit) -> None:
+        condition = visit.operands[0].term
+        if not self.on(ASSERTION, visit.op) or Facts(visit.path).show(condition):
+            return
+        if (point := self.search(ASSERTION, visit, all_of(visit.path, negation(condition)))) is not None:
+            self.report(findings.assertion(self.launch, visit.op, witness_at(self.launch, visit, point)))
+
+    def races(self) -> None:
+        launch = self.launch
+        if RACE in self.options.skip or launch.programs == 1:
+            return
+        everything = [touch.visit.op for touches in self.touches.values() for touch in touches]
+        everything += [op for op in self.strays if self.on(RACE, op)]
+        if any(op in self.strays for op in everything) and any(op.name == "tt.store" for op in everything):
+            self.proof.open[RACE].update(dict.fromkeys(everything, Why.DATA))
+            return
+        for touches in self.touches.values():
+            pairs = possible_races(launch, touches)
+            if pairs is None or not all([self.settle_race(*pair) for pair in pairs]):
+                data = any(touch.address.opaque or touch.facts.condition.opaque for touch in touches)
+                for touch in touches:
+                    self.leave(RACE, touch.visit.op, Why.DATA if data else Why.SOLVER)
+
+    def settle_race(self, store: Touch, other: Touch) -> bool:
+        """Ask z3 for two programs that meet. True if there are none, or if they are now a finding."""
+        launch = self.launch
+        if store.address.opaque or other.address.opaque:
+            return False
+        if launch.devices == {"cpu"} and store.view.storage_bytes <= _SMALL_STORAGE:
+            return False
+        order = coordinates(launch, other.visit)
+        leaves = {*order, *other.facts.condition.variables, *other.address.variables}
+        twins = {a: terms.variable(f"{a.name}_other", a.lo, a.hi) for a in leaves if a.kind == "variable"}
+        second = Substitution(twins)
+        distance = store.address - second(other.address)
+        meet = all_of(
+            *(store.facts.condition, self.inside(store.visit, store.view)),
+            second(all_of(other.facts.condition, self.inside(other.visit, other.view))),
+            *(terms.below(distance, other.width), terms.below(-distance, store.width)),
+            negation(all_of(*(terms.is_zero(pid - second(pid)) for pid in program_ids(launch)))),
+        )
+        answer = self.solver.find(meet, tuple, self.patience if "meta" in launch.devices else _PATIENCE_FOR_RACES)
+        if isinstance(answer, Answer):
+            return answer is Answer.IMPOSSIBLE
+        # Two stores may write one value, and a lock may order two accesses. Only a run can tell.
+        if meet.opaque or other.stores or synchronisation(launch.kernel).acquires or not holds(meet, answer):
+            return False
+        renamed: Sequence = [twins[atom].atom for atom in order]
+        point = earliest(meet, answer, [*coordinates(launch, store.visit), *renamed])
+        rival = witness_at(launch, other.visit, {atom: point[twin] for atom, twin in zip(order, renamed)}, other.view)
+        op, witness = store.visit.op, witness_at(launch, store.visit, point, store.view)
+        self.leave(RACE, op, Why.FAULTY)
+        if (RACE, op.span) not in self.reported:
+            tile = tile_at(store.visit, point, store.view, TRUE, self.inside(store.visit, store.view))
+            self.report(findings.race(launch, op, store.view, witness, tile, other.visit.op, rival))
+        return True
+
+
+def prove(launch: Launch, options: Options) -> Proof:
+    """The launch must have at least one program."""
+    with LOCK:
+        return _prove(_Prover(replace(launch, storages=()), options))
+
+
+def _prove(prover: _Prover) -> Proof:
+    for visit in prover.walk.visits:
+        if visit.op.name in ACCESSES:
+            prover.access(visit)
+        elif visit.op.name in DIVISIONS:
+            prover.division(visit)
+        else:
+            prover.assertion(visit)
+    prover.races()
+    proof, walk = prover.proof, prover.walk
+    proof.loops, proof.counts, proof.trips = loop_results(walk), loop_counts(walk), usual_trips(walk)
+    return proof

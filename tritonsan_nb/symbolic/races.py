@@ -1,0 +1,178 @@
+"""Shows that programs keep to their own elements.
+
+An address is split into digits, as a number is in mixed radix, so that two accesses to one element agree in every
+digit. If the digits that are the same for all lanes tell the programs apart, there is no race. They do for the usual
+tilings, where they are the program ids themselves. Others, such as a grouped matmul's, are listed for each program.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from tritonsan_nb import limits
+from tritonsan_nb.ir.nodes import REARRANGEMENTS, Op
+from tritonsan_nb.launch import Launch, TensorView
+from tritonsan_nb.symbolic import terms
+from tritonsan_nb.symbolic.ranges import Facts
+from tritonsan_nb.symbolic.rules import program_ids
+from tritonsan_nb.symbolic.solver import ordered_variables
+from tritonsan_nb.symbolic.terms import Term
+from tritonsan_nb.symbolic.values import Valuation, array_type
+from tritonsan_nb.symbolic.walk import Visit
+
+_MOST_PAIRS = 300
+Digit = tuple[Term, ...]
+"""One term for each of the accesses that are being compared."""
+
+
+@dataclass(eq=False)
+class Touch:
+    """An access, as far as its pointer came from one view."""
+
+    visit: Visit
+    view: TensorView
+    facts: Facts
+
+    @property
+    def stores(self) -> bool:
+        return self.visit.op.name == "tt.store"
+
+    @property
+    def width(self) -> int:
+        return self.visit.op.operands[0].type.pointee_bytes
+
+    @property
+    def address(self) -> Term:
+        """In bytes from the start of the storage."""
+        return self.visit.operands[0].term + self.view.start
+
+
+def _uniform_source(store: Op) -> object:
+    """What a store writes, if that is one value for the whole launch."""
+    value, steps = store.operands[2], []
+    while value.op and len(value.op.operands) == 1 and value.op.name.startswith(("arith.", *REARRANGEMENTS)):
+        steps += [] if value.op.name in REARRANGEMENTS else [(value.op.name, value.type.element)]
+        value = value.op.operands[0]
+    if value.op is None:
+        return (value, *steps)
+    return (repr(value.op.attrs["value"]), value.type.element, *steps) if value.op.name == "arith.constant" else None
+
+
+def _may_conflict(a: Touch, b: Touch) -> bool:
+    if a.stores and b.stores and (source := _uniform_source(a.visit.op)):
+        return source != _uniform_source(b.visit.op)
+    return a.stores or b.stores
+
+
+def _split(digit: Digit, radix: int, touches: Sequence[Touch]) -> tuple[Digit, Digit] | None:
+    parts = [term.split(radix) for term in digit]
+    for window in dict.fromkeys((0, touches[0].facts.lower(parts[0][1]) % radix)):
+        highs, lows = [], []
+        for (high, low), touch in zip(parts, touches):
+            carry = (touch.facts.lower(low, (low.const - window) // radix * radix + window) - window) // radix
+            low = low - carry * radix
+            if touch.facts.upper(low, window + radix - 1) >= window + radix:
+                break
+            highs.append(high + carry)
+            lows.append(low)
+        else:
+            return tuple(highs), tuple(lows)
+    return None
+
+
+def _digits(number: Digit, touches: Sequence[Touch]) -> list[Digit]:
+    for radix in sorted({abs(factor) for term in number for factor in term.parts.values()} - {1}, reverse=True):
+        if halves := _split(number, radix, touches):
+            return [digit for half in halves for digit in _digits(half, touches)]
+    return [number]
+
+
+def _rejoined(digits: list[Digit], touches: Sequence[Touch]) -> list[Digit]:
+    """Add the digits of every `x` whose quotient and remainder are both digits."""
+    grown = True
+    while grown:
+        grown = False
+        for digit in list(digits):
+            atoms = [term.atom for term in digit]
+            if not all(atom and atom.kind == "mod" and atom.args[1] == atoms[0].args[1] for atom in atoms):  # type: ignore[union-attr]
+                continue
+            whole = tuple(atom.args[0] for atom in atoms if atom)
+            quotient = tuple(terms.floor_div(atom.args[0], atom.args[1].const) for atom in atoms if atom)
+            if quotient in digits and whole not in digits:
+                digits += [whole, *_digits(whole, touches)]
+                grown = True
+    return digits
+
+
+def _apart(digit: Digit, touches: Sequence[Touch]) -> bool:
+    (a, b), (first, second) = digit, touches
+    return first.facts.upper(a) < second.facts.lower(b) or second.facts.upper(b) < first.facts.lower(a)
+
+
+def _per_tile(term: Term) -> bool:
+    return not term.opaque and not any(leaf.name.startswith("lane") for leaf in term.variables)
+
+
+def _owners(launch: Launch, touch: Touch, key: Term) -> tuple[np.ndarray, np.ndarray] | None:
+    """The key and the program of every tile that an access may touch."""
+    x, y, z = program_ids(launch)
+    program = x + (y + z * launch.grid[1]) * launch.grid[0]
+    leaves = {*key.variables, *program.variables}
+    conditions = [
+        part for part in terms.conjuncts(touch.facts.condition) if _per_tile(part) and part.variables <= leaves
+    ]
+    reached = terms.all_of(*conditions)
+    axes = list(dict.fromkeys([*ordered_variables(program), *ordered_variables(key)]))
+    sizes = [atom.hi + 1 for atom in axes]
+    if math.prod(sizes) > limits.ENUMERATED_TILES or array_type(key, reached) is object:
+        return None
+    value = Valuation(dict(zip(axes, np.indices(sizes, sparse=True))))
+    live = np.broadcast_to(value(reached), sizes) != 0
+    return np.broadcast_to(value(key), sizes)[live], np.broadcast_to(value(program), sizes)[live]
+
+
+def _listed_apart(launch: Launch, touches: Sequence[Touch], digits: list[Digit]) -> bool:
+    keys = [terms.ZERO] * len(touches)
+    for digit in digits:
+        lo, hi = min(term.lo for term in digit), max(term.hi for term in digit)
+        keys = [key * (hi - lo + 1) + term - lo for key, term in zip(keys, digit)]
+    alike = {(key, touch.facts.condition): touch for key, touch in zip(keys, touches)}
+    if len(alike) > 2:  # listing is paid for once: what the masks and paths leave out is then counted in
+        alike = {(key, terms.TRUE): Touch(t.visit, t.view, Facts(terms.TRUE)) for (key, _), t in alike.items()}
+    listed = [_owners(launch, touch, key) for (key, _), touch in alike.items()]
+    if any(owners is None for owners in listed):
+        return False
+    tiles, programs = (np.concatenate(column) for column in zip(*filter(None, listed)))
+    order = np.argsort(tiles, kind="stable")
+    tiles, programs = tiles[order], programs[order]
+    return not ((tiles[1:] == tiles[:-1]) & (programs[1:] != programs[:-1])).any()
+
+
+def _private(launch: Launch, touches: Sequence[Touch]) -> bool:
+    """Whether no element is touched by two programs."""
+    width = max(touch.width for touch in touches)
+    digits = _digits(tuple(terms.floor_div(touch.address, width) for touch in touches), touches)
+    if len(touches) == 2 and any(_apart(digit, touches) for digit in digits):
+        return True
+    digits = [digit for digit in _rejoined(digits, touches) if all(map(_per_tile, digit))]
+    shared = {next(iter(digit[0].parts)) for digit in digits if len(set(digit)) == 1 and len(digit[0].parts) == 1}
+    if all(pid.atom in shared for pid in program_ids(launch) if pid.atom):
+        return True
+    return _listed_apart(launch, touches, digits)
+
+
+def possible_races(launch: Launch, touches: Sequence[Touch]) -> list[tuple[Touch, Touch]] | None:
+    """The pairs on one storage that are not shown apart, each with a store first. None if there are too many to try."""
+    if launch.programs == 1 or not any(touch.stores for touch in touches) or _private(launch, touches):
+        return []
+    if len(touches) * sum(touch.stores for touch in touches) > 2 * _MOST_PAIRS:
+        return None
+    pairs = [
+        (a, b) if a.stores else (b, a) for a, b in combinations_with_replacement(touches, 2) if _may_conflict(a, b)
+    ]
+    return [pair for pair in pairs if len(touches) == 1 or not _private(launch, pair)]

@@ -1,0 +1,255 @@
+"""One rule for each operation on integers and pointers. What has no rule is unknown within its type's range."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+
+from tritonsan_nb.ir.chains import all_chains, compares_ideals, int_range, operand_sign
+from tritonsan_nb.ir.nodes import Op, Value
+from tritonsan_nb.launch import Launch
+from tritonsan_nb.symbolic import terms
+from tritonsan_nb.symbolic.terms import FALSE, Term, const
+from tritonsan_nb.symbolic.tiles import (
+    Suspect,
+    Sym,
+    lanes,
+    renaming,
+    source_positions,
+    suspects_of,
+    value_range,
+    with_ideal,
+)
+
+_COMPARISONS: dict[str, Callable[[Term, Term], Term]] = {
+    "eq": lambda a, b: terms.is_zero(a - b),
+    "ne": lambda a, b: terms.negation(terms.is_zero(a - b)),
+    "lt": terms.below,
+    "le": terms.at_most,
+    "gt": lambda a, b: terms.below(b, a),
+    "ge": terms.at_least,
+}
+_ARITHMETIC = {"arith.addi": operator.add, "arith.subi": operator.sub, "arith.muli": operator.mul}
+_LOGIC: dict[str, Callable[[Term, Term], Term]] = {
+    "arith.andi": terms.all_of,
+    "arith.ori": terms.any_of,
+    "arith.xori": lambda a, b: terms.select(b, terms.negation(a), a),
+}
+_BY_SIGN: dict[str, Callable[[Term, Term], Term]] = {
+    "div": terms.truncating_div,
+    "rem": terms.truncating_rem,
+    "min": terms.minimum,
+    "max": terms.maximum,
+}
+
+
+def program_ids(launch: Launch) -> tuple[Term, ...]:
+    return tuple(terms.variable(f"pid{axis}", 0, size - 1) for axis, size in enumerate(launch.grid))
+
+
+class Environment:
+    """The symbolic value of each IR value, at the point that the walk has reached."""
+
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+        self.signs = all_chains(launch.kernel)
+        self.values: dict[Value, Sym | None] = {}
+        """None stands for `ir.unused`."""
+        self.scope = program_ids(launch)
+        """The program ids and the iterations of the enclosing loops, which are what an unknown can depend on."""
+
+    def __getitem__(self, value: Value) -> Sym:
+        return self.values.get(value) or self.unknown(value)
+
+    def unknown(self, value: Value, lo: int | None = None, hi: int | None = None) -> Sym:
+        arguments = (*self.scope, *lanes(value.type.shape))
+        least, most = value_range(value.type)
+        term = terms.unknown(value, least if lo is None else lo, most if hi is None else hi, arguments)
+        if value.type.is_pointer:
+            return Sym(term, None, terms.unknown((value, "origin"), -1, len(self.launch.views), arguments))
+        return Sym(term)
+
+    def actual(self, value: Value, signed: bool = True) -> Term:
+        return self[value].actual(value.type.bits, signed)
+
+    def ideal(self, value: Value, signed: bool = True) -> Term:
+        sym = self[value]
+        return sym.unwrapped(value.type, signed) if self.signs.get(value) == signed else self.actual(value, signed)
+
+    def passed_on(self, value: Value, result: Value) -> Sym:
+        """A value as the source of `result`, which is a copy of it: with an ideal only if that has the result's sign."""
+        sym = self[value]
+        return sym if self.signs.get(value) == self.signs.get(result) else Sym(sym.term, None, sym.origin)
+
+    def choose(self, result: Value, condition: Term, a: Sym, b: Sym) -> Sym:
+        """One of two values, with what may have wrapped in either."""
+        term = terms.select(condition, a.term, b.term)
+        origin = a.origin and b.origin and terms.select(condition, a.origin, b.origin)
+        if a.ideal is None and b.ideal is None:
+            return Sym(term, None, origin)
+        signed = self.signs.get(result, True)
+        ideal = terms.select(condition, a.unwrapped(result.type, signed), b.unwrapped(result.type, signed))
+        return with_ideal(result.type, signed, term, ideal, origin, suspects_of(a, b))
+
+    def evaluate(self, op: Op) -> None:
+        rule = RULES.get(op.name)
+        for at, result in enumerate(op.results):
+            if op.name == "ir.unused":
+                self.values[result] = None
+            elif result.type.is_int or result.type.is_pointer:
+                self.values[result] = (rule(self, op, at) if rule else None) or self.unknown(result)
+
+
+def _constant(env: Environment, op: Op, _: int) -> Sym | None:
+    number = op.attrs["value"]
+    return Sym(const(int(number))) if isinstance(number, int) else None
+
+
+def _chained(env: Environment, op: Op, term: Term, compute: Callable[..., Term]) -> Sym:
+    """The result of `+`, `-`, `*` or a cast. `compute` is the operation on unbounded integers."""
+    result = op.results[0]
+    if result not in env.signs:
+        return Sym(term)
+    ideals = [env.ideal(operand, operand_sign(op, env.signs)) for operand in op.operands]
+    syms = [env[operand] for operand in op.operands]
+    same = len(syms) == 2 and ideals[0] is syms[0].term and ideals[1] is syms[1].term
+    ideal = term if same else compute(*ideals)
+    lo, hi = int_range(result.type.bits, env.signs[result])
+    suspects = suspects_of(*syms)
+    if ideal.lo < lo or ideal.hi > hi:
+        suspects = suspects_of(*syms, Sym(term, suspects=(Suspect(op, ideal, lo, hi),)))
+    return with_ideal(result.type, env.signs[result], term, ideal, None, suspects)
+
+
+def _arithmetic(env: Environment, op: Op, _: int) -> Sym:
+    compute = _ARITHMETIC[op.name]
+    term = compute(env[op.operands[0]].term, env[op.operands[1]].term)
+    return Sym(terms.floor_mod(term, 2)) if op.type.bits == 1 else _chained(env, op, term, compute)
+
+
+def _cast(env: Environment, op: Op, _: int) -> Sym:
+    [source] = op.operands
+    term = env[source].term if op.name == "arith.trunci" else env.actual(source, op.name == "arith.extsi")
+    if op.type.bits == 1:
+        return Sym(terms.floor_mod(term, 2))
+    return Sym(term) if source.type.bits == 1 else _chained(env, op, term, lambda value: value)
+
+
+def _by_sign(env: Environment, op: Op, _: int) -> Sym:
+    """`divsi`, `remui`, `minsi` and their like."""
+    a, b = (env.actual(operand, op.name.endswith("si")) for operand in op.operands)
+    term = _BY_SIGN[op.name[6:9]](a, b)
+    return Sym(terms.floor_mod(term, 2) if op.type.bits == 1 else term)
+
+
+def _bitwise(env: Environment, op: Op, _: int) -> Sym:
+    if op.type.bits > 1:
+        return Sym(terms.bitwise("bit" + op.name[6:-1], *map(env.actual, op.operands)))
+    a, b = env[op.operands[0]], env[op.operands[1]]
+    term = _LOGIC[op.name](a.term, b.term)
+    if op.results[0] not in env.signs or (a.ideal is None and b.ideal is None):
+        return Sym(term)
+    return with_ideal(op.type, True, term, _LOGIC[op.name](a.meant, b.meant), None, suspects_of(a, b))
+
+
+def _shift(env: Environment, op: Op, _: int) -> Sym | None:
+    amount = env.actual(op.operands[1])
+    if amount.lo < 0 or amount.hi >= op.type.bits or op.type.bits == 1:
+        return None  # a GPU gives anything for a shift by the width or more
+    number = env.actual(op.operands[0], op.name != "arith.shrui")
+    shifted = [
+        number * (1 << by) if op.name == "arith.shli" else terms.floor_div(number, 1 << by)
+        for by in range(amount.lo, amount.hi + 1)
+    ]
+
+    def pick(first: int, last: int) -> Term:
+        middle = (first + last) // 2
+        if first == last:
+            return shifted[first - amount.lo]
+        return terms.select(terms.at_most(amount, middle), pick(first, middle), pick(middle + 1, last))
+
+    return Sym(pick(amount.lo, amount.hi))
+
+
+def _compare(env: Environment, op: Op, _: int) -> Sym:
+    predicate, (a, b) = op.attrs["predicate"], op.operands
+    compare, signed = _COMPARISONS[predicate[-2:]], predicate[0] == "s" or (predicate[0] != "u" and a.type.bits > 1)
+    term = compare(env.actual(a, signed), env.actual(b, signed))
+    if (
+        op.results[0] not in env.signs
+        or not compares_ideals(env.launch.kernel, op)
+        or (env[a].ideal is None and env[b].ideal is None)
+    ):
+        return Sym(term)
+    return with_ideal(op.type, True, term, compare(env.ideal(a), env.ideal(b)), None, suspects_of(env[a], env[b]))
+
+
+def _select(env: Environment, op: Op, _: int) -> Sym:
+    condition, a, b = (env[operand] for operand in op.operands)
+    if op.type.bits == 1:
+        either = terms.all_of(condition.term, a.term) if b.term == FALSE else None
+        return Sym(either or terms.select(condition.term, a.term, b.term))
+    origin = a.origin and b.origin and terms.select(condition.term, a.origin, b.origin)
+    return Sym(terms.select(condition.term, a.term, b.term), None, origin)
+
+
+def _add_to_pointer(env: Environment, op: Op, _: int) -> Sym:
+    pointer, offset, size = env[op.operands[0]], op.operands[1], op.type.pointee_bytes
+    term = pointer.term.plus(env.actual(offset), size)
+    if pointer.ideal is None and (env[offset].ideal is None or offset.type.bits == 1):
+        return Sym(term, None, pointer.origin)
+    ideal = pointer.meant.plus(env.ideal(offset), size)
+    return with_ideal(op.type, True, term, ideal, pointer.origin, suspects_of(pointer, env[offset]))
+
+
+def _same(env: Environment, op: Op, _: int) -> Sym | None:
+    source = op.operands[0]
+    return env.passed_on(source, op.results[0]) if source.type.is_int or source.type.is_pointer else None
+
+
+def _rearrange(env: Environment, op: Op, at: int) -> Sym:
+    positions, from_first = source_positions(op, at)
+    result = op.results[at]
+    moved = [env.passed_on(v, result).map(renaming(v.type.shape, place)) for v, place in zip(op.operands, positions)]
+    return moved[0] if len(moved) == 1 else env.choose(result, from_first, *moved)
+
+
+def _absolute(env: Environment, op: Op, _: int) -> Sym:
+    number = env.actual(op.operands[0])
+    return Sym(terms.maximum(terms.maximum(number, -number), const(0)))
+
+
+def _combined(env: Environment, op: Op, at: int) -> Sym | None:
+    """A reduction or a scan is unknown, but a sum, a least or a greatest keeps to what its operand's range allows."""
+    [combiner] = op.regions
+    if len(op.operands) != 1 or len(combiner.ops) != 1 or op.type.bits == 1:
+        return None
+    [step], number = combiner.ops, env.actual(op.operands[0])
+    if set(step.operands) != set(combiner.args) or step.results != combiner.yields:
+        return None
+    if step.name in ("arith.minsi", "arith.maxsi"):
+        return env.unknown(op.results[at], number.lo, number.hi)
+    count = op.operands[0].type.shape[op.attrs["axis"]]
+    lo, hi = min(number.lo, number.lo * count), max(number.hi, number.hi * count)
+    least, most = value_range(op.type)
+    return env.unknown(op.results[at], lo, hi) if step.name == "arith.addi" and least <= lo and hi <= most else None
+
+
+RULES: dict[str, Callable[[Environment, Op, int], Sym | None]] = {
+    "arith.constant": _constant,
+    "tt.make_range": lambda env, op, _: Sym(lanes(op.type.shape)[0] + op.attrs["start"]),
+    "tt.get_program_id": lambda env, op, _: Sym(env.scope[op.attrs["axis"]]),
+    "tt.get_num_programs": lambda env, op, _: Sym(const(env.launch.grid[op.attrs["axis"]])),
+    **dict.fromkeys(_ARITHMETIC, _arithmetic),
+    **dict.fromkeys(("arith.extsi", "arith.extui", "arith.trunci"), _cast),
+    **{f"arith.{name}{sign}": _by_sign for name in _BY_SIGN for sign in ("si", "ui")},
+    **dict.fromkeys(_LOGIC, _bitwise),
+    **dict.fromkeys(("arith.shli", "arith.shrsi", "arith.shrui"), _shift),
+    "arith.cmpi": _compare,
+    "arith.select": _select,
+    "math.absi": _absolute,
+    "tt.addptr": _add_to_pointer,
+    **dict.fromkeys(("tt.splat", "tt.unsplat", "tt.broadcast", "tt.bitcast"), _same),
+    **dict.fromkeys(("tt.expand_dims", "tt.trans", "tt.reshape", "tt.split", "tt.join", "tt.cat"), _rearrange),
+    **dict.fromkeys(("tt.reduce", "tt.scan"), _combined),
+}

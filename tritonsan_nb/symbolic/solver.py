@@ -1,0 +1,111 @@
+"""Finds a point where a condition holds, or shows that there is none."""
+
+from __future__ import annotations
+
+import random
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from enum import Enum
+from typing import Any
+
+import z3
+
+from tritonsan_nb.symbolic import translate
+from tritonsan_nb.symbolic.terms import Atom, Term
+from tritonsan_nb.symbolic.values import Valuation
+
+Point = dict[Atom, int]
+LOCK = threading.RLock()
+"""A z3 context serves one thread at a time."""
+_RANDOM_CORNERS = 10
+_MAX_MILLISECONDS = 2**31 - 1
+
+
+class Answer(Enum):
+    IMPOSSIBLE = "impossible"
+    TIMED_OUT = "timed out"
+
+
+def ordered_variables(term: Term) -> list[Atom]:
+    """In an order that is the same in every process."""
+    seen: dict[Atom, None] = {}
+    pending = [term]
+    while pending:
+        for atom in pending.pop().parts:
+            if atom not in seen:
+                seen[atom] = None
+                pending += atom.args if atom.kind != "unknown" else ()
+    return [atom for atom in seen if atom.kind in ("variable", "unknown")]
+
+
+def holds(condition: Term, point: Point) -> bool:
+    valuation = Valuation(point)
+    return bool(valuation(condition)) and not valuation.divides_by_zero
+
+
+def _corner(condition: Term, variables: list[Atom]) -> Point | None:
+    """Most faults are at an end of each range, and trying a few ends is far quicker than starting z3."""
+    chance = random.Random(0)
+    picks: list[Callable[[Atom], int]] = [
+        lambda atom: atom.hi,
+        lambda atom: atom.lo,
+        lambda atom: atom.hi if atom.kind == "unknown" else atom.lo,
+        lambda atom: chance.choice((atom.hi // 2, 0, atom.hi)) if atom.lo < 0 < atom.hi else atom.lo,
+        *[lambda atom: chance.choice((atom.lo, atom.hi))] * _RANDOM_CORNERS,
+    ]
+    corners = ({atom: pick(atom) for atom in variables} for pick in picks)
+    return next((point for point in corners if holds(condition, point)), None)
+
+
+def earliest(condition: Term, point: Point, order: Sequence[Atom]) -> Point:
+    """Lower each variable in turn for as long as the condition holds, which gives the witness that is easiest to read."""
+    for atom in order:
+        low, high = atom.lo, point.setdefault(atom, atom.lo)
+        middle = low
+        while low < high:
+            if holds(condition, point | {atom: middle}):
+                high = middle
+            else:
+                low = middle + 1
+            middle = (low + high) // 2
+        point[atom] = high
+    return point
+
+
+class Solver:
+    """All the queries of one launch, under one time limit."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds_left = seconds
+
+    def find(self, condition: Term, constraints: Callable[[], Iterable[Any]], patience: float) -> Point | Answer:
+        """`constraints` gives those of the enclosing loops. `patience` is the most seconds to spend."""
+        if condition.hi <= 0:
+            return Answer.IMPOSSIBLE
+        variables = ordered_variables(condition)
+        if (point := _corner(condition, variables)) is not None:
+            return point
+        if self.seconds_left <= 0:
+            return Answer.TIMED_OUT
+        began = time.monotonic()
+        try:
+            formulas = [translate.truth(condition), *translate.domains(condition), *constraints()]
+            return self._check(formulas, variables, min(patience, self.seconds_left))
+        finally:
+            self.seconds_left -= time.monotonic() - began
+
+    @staticmethod
+    def _check(formulas: list[Any], variables: list[Atom], seconds: float) -> Point | Answer:
+        solver = z3.SimpleSolver(translate.context())
+        solver.set(timeout=max(1, int(min(seconds * 1000, _MAX_MILLISECONDS))), random_seed=0)
+        solver.add(*formulas)
+        result = solver.check()
+        if result == z3.unsat:
+            return Answer.IMPOSSIBLE
+        if result == z3.sat:
+            model = solver.model()
+            return {atom: model.eval(translate.expression(atom), True).as_long() for atom in variables}
+        if "interrupted" in solver.reason_unknown():  # z3 swallows Ctrl-C
+            raise KeyboardInterrupt
+        return Answer.TIMED_OUT

@@ -1,0 +1,110 @@
+"""Symbolic values. A tile is a term over one lane variable for each axis."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from tritonsan_nb.ir.chains import int_range
+from tritonsan_nb.ir.nodes import Op, Type
+from tritonsan_nb.symbolic import terms
+from tritonsan_nb.symbolic.terms import Term
+from tritonsan_nb.symbolic.values import Substitution
+
+UNBOUNDED = 1 << 200
+_MAX_SUSPECTS = 6
+
+
+class Suspect(NamedTuple):
+    """An operation that may wrap: it does where `ideal` leaves the range."""
+
+    op: Op
+    ideal: Term
+    lo: int
+    hi: int
+
+
+class Sym(NamedTuple):
+    term: Term
+    """For an integer, any term with its low bits: `actual` gives the number. For a pointer, its offset in bytes."""
+    ideal: Term | None = None
+    """What it would be if nothing had wrapped, where that may differ."""
+    origin: Term | None = None
+    """For a pointer, the index of the view that it came from. Negative for an address from memory."""
+    suspects: tuple[Suspect, ...] = ()
+
+    def actual(self, bits: int, signed: bool = True) -> Term:
+        return terms.wrap(self.term, *int_range(bits, signed))
+
+    @property
+    def meant(self) -> Term:
+        """For a pointer or a truth value."""
+        return self.term if self.ideal is None else self.ideal
+
+    def unwrapped(self, kind: Type, signed: bool) -> Term:
+        if self.ideal or kind.is_pointer or kind.bits == 1:
+            return self.meant
+        return self.actual(kind.bits, signed)
+
+    def map(self, change: Callable[[Term], Term]) -> Sym:
+        return Sym(
+            change(self.term),
+            self.ideal and change(self.ideal),
+            self.origin and change(self.origin),
+            tuple(suspect._replace(ideal=change(suspect.ideal)) for suspect in self.suspects),
+        )
+
+
+def value_range(kind: Type) -> tuple[int, int]:
+    return (-UNBOUNDED, UNBOUNDED) if kind.is_pointer else int_range(kind.bits, kind.bits > 1)
+
+
+def suspects_of(*values: Sym) -> tuple[Suspect, ...]:
+    return tuple(dict.fromkeys(suspect for value in values for suspect in value.suspects))[:_MAX_SUSPECTS]
+
+
+def with_ideal(
+    kind: Type, signed: bool, term: Term, ideal: Term, origin: Term | None, suspects: tuple[Suspect, ...]
+) -> Sym:
+    """Keeps `ideal` only if it can differ from the value."""
+    lo, hi = value_range(kind) if kind.is_pointer or kind.bits == 1 else int_range(kind.bits, signed)
+    if ideal == term and (kind.is_pointer or (lo <= ideal.lo and ideal.hi <= hi)):
+        return Sym(term, None, origin)
+    return Sym(term, ideal, origin, suspects)
+
+
+@lru_cache(maxsize=512)
+def lanes(shape: tuple[int, ...]) -> tuple[Term, ...]:
+    """Named from the last axis, so that a new leading axis renames nothing."""
+    return tuple(terms.variable(f"lane_{len(shape) - axis}_of_{size}", 0, size - 1) for axis, size in enumerate(shape))
+
+
+def renaming(shape: tuple[int, ...], position: Sequence[Term]) -> Substitution:
+    return Substitution({lane.atom: at for lane, at in zip(lanes(shape), position) if lane.atom and lane != at})
+
+
+def _unflatten(flat: Term, shape: tuple[int, ...]) -> list[Term]:
+    return [
+        terms.floor_mod(terms.floor_div(flat, math.prod(shape[axis + 1 :])), size) for axis, size in enumerate(shape)
+    ]
+
+
+def source_positions(op: Op, result: int) -> tuple[list[Sequence[Term]], Term]:
+    """Where a rearrangement's lane comes from in each operand, and whether from the first."""
+    shape, source = op.results[result].type.shape, op.operands[0].type.shape
+    here = lanes(shape)
+    if op.name == "tt.expand_dims":
+        return [here[: op.attrs["axis"]] + here[op.attrs["axis"] + 1 :]], terms.TRUE
+    if op.name == "tt.trans":
+        return [[here[op.attrs["order"].index(axis)] for axis in range(len(shape))]], terms.TRUE
+    if op.name == "tt.reshape":
+        flat = sum((lane * math.prod(shape[axis + 1 :]) for axis, lane in enumerate(here)), terms.ZERO)
+        return [_unflatten(flat, source)], terms.TRUE
+    if op.name == "tt.split":
+        return [(*here, terms.const(result))], terms.TRUE
+    if op.name == "tt.join":
+        return [here[:-1], here[:-1]], terms.is_zero(here[-1])
+    inside = (terms.floor_mod(here[0], source[0]), *here[1:])
+    return [inside, inside], terms.below(here[0], source[0])

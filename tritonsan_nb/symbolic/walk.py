@@ -1,0 +1,227 @@
+"""Walks the IR once, with program ids, lanes and iterations as variables, and collects what has to be shown."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import repeat
+
+from tritonsan_nb.hooks import ClientManager, LoopContext, LoopIter
+from tritonsan_nb.ir.chains import int_range
+from tritonsan_nb.ir.flow import Slice, outline, per_kernel
+from tritonsan_nb.ir.nodes import ACCESSES, ASSERTIONS, CONTROL, DIVISIONS, Block, Kernel, Op, Value
+from tritonsan_nb.launch import Launch, TensorView
+from tritonsan_nb.symbolic import terms
+from tritonsan_nb.symbolic.client import SymbolicClient
+from tritonsan_nb.symbolic.closed_forms import ENDLESS, Carried, range_trips, while_trips
+from tritonsan_nb.symbolic.rules import RULES, Environment
+from tritonsan_nb.symbolic.terms import TRUE, ZERO, Term, const
+from tritonsan_nb.symbolic.tiles import Sym
+
+
+@dataclass(eq=False)
+class Visit:
+    """An operation as the walk met it."""
+
+    op: Op
+    path: Term
+    """True where a program gets here."""
+    loops: tuple[LoopContext, ...]
+    operands: list[Sym]
+    """Those that `watched` names."""
+
+
+@dataclass(eq=False)
+class Entry:
+    op: Op
+    loop: LoopContext
+    path: Term
+    outer: tuple[LoopContext, ...]
+    last_path: Term
+    """For a static loop, the path to its last iteration."""
+
+
+def watched(op: Op) -> list[Value]:
+    """The operands that a check looks at."""
+    if op.name in ACCESSES:
+        return op.operands[:2]
+    return op.operands[1:] if op.name in DIVISIONS else op.operands[:1] if op.name in ASSERTIONS else []
+
+
+def _has_rule(op: Op) -> bool:
+    return op.name in RULES and all(value.type.is_int or value.type.is_pointer for value in op.operands)
+
+
+def _slice(kernel: Kernel, variables: bool) -> Slice:
+    needed = Slice(kernel, _has_rule)
+    for op in outline(kernel).ops:
+        if watched(op) or op.name in CONTROL or op.name.startswith("static."):
+            needed.add(op, watched(op))
+        elif variables and op.name == "loop.variables":
+            needed.add(op, [value for value in op.operands if value.type.is_int or value.type.is_pointer])
+    return needed
+
+
+@per_kernel
+def _checked_slice(kernel: Kernel) -> Slice:
+    return _slice(kernel, variables=False)
+
+
+class Walk:
+    """With `variables`, it also visits the end of each loop's body, for the closed forms of what the user named."""
+
+    def __init__(self, launch: Launch, variables: bool = False) -> None:
+        self.launch = launch
+        self.client = SymbolicClient()
+        self.visits: list[Visit] = []
+        self.entries: list[Entry] = []
+        self._clients = ClientManager([self.client])
+        self._env = Environment(launch)
+        self._needed = _slice(launch.kernel, variables=True) if variables else _checked_slice(launch.kernel)
+        self._path = TRUE
+        self._dry = False
+        self._static: dict[int, tuple[LoopIter, Entry]] = {}
+        views = iter(range(len(launch.arguments)))
+        for parameter, argument in zip(launch.kernel.body.args, launch.arguments, strict=True):
+            if isinstance(argument, TensorView):
+                self._env.values[parameter] = Sym(ZERO, None, const(next(views)))
+            elif isinstance(argument, int):
+                self._env.values[parameter] = Sym(const(argument))
+        self._block(launch.kernel.body)
+
+    def _block(self, block: Block) -> None:
+        env, needed = self._env, self._needed.ops
+        for op in block.ops:
+            if op not in needed:
+                continue
+            if op.name in CONTROL:
+                {"scf.if": self._if, "scf.for": self._for, "scf.while": self._while}[op.name](op)
+                continue
+            if not self._dry:
+                if op.name.startswith("static."):
+                    self._static_marker(op)
+                elif operands := op.operands if op.name == "loop.variables" else watched(op):
+                    syms = [env[value] if value in self._needed.values else Sym(ZERO) for value in operands]
+                    self.visits.append(Visit(op, self._path, tuple(self.client.stack), syms))
+            if op.results and (op.name not in RULES or self._needed.values.issuperset(op.operands)):
+                env.evaluate(op)
+
+    @contextmanager
+    def _under(self, condition: Term, trip: Term | None = None, dry: bool = False) -> Iterator[None]:
+        """A dry pass finds values only. It calls no hook and collects nothing."""
+        outer = (self._path, self._env.scope, self._dry)
+        self._path, self._dry = terms.all_of(self._path, condition), dry or self._dry
+        self._env.scope += () if trip is None else (trip,)
+        yield
+        self._path, self._env.scope, self._dry = outer
+
+    def _wanted(self, values: list[Value], *companions: list[Value]) -> list[list[Value]]:
+        """The integers and pointers among `values` that a check depends on, and the same places of the companions."""
+        needed = self._needed.values
+        keep = [at for at, v in enumerate(values) if v in needed and (v.type.is_int or v.type.is_pointer)]
+        return [[group[at] for at in keep] for group in (values, *companions)]
+
+    def _copy(self, targets: list[Value], sources: list[Value]) -> None:
+        for target, source in zip(*self._wanted(targets, sources)):
+            self._env.values[target] = self._env.passed_on(source, target)
+
+    def _if(self, op: Op) -> None:
+        env, condition = self._env, self._env[op.operands[0]].term
+        for region, taken in zip(op.regions, (condition, terms.negation(condition))):
+            with self._under(taken):
+                self._block(region)
+        if not op.results:
+            return
+        for result, *sources in zip(*self._wanted(op.results, *(region.yields for region in op.regions))):
+            used = [env.passed_on(value, result) for value in sources if env.values.get(value, True) is not None]
+            env.values[result] = env.choose(result, condition, *used) if len(used) == 2 else used[0] if used else None
+
+    def _enter(self, op: Op, loop: LoopContext, trips: Iterable[object]) -> LoopIter:
+        self.entries.append(Entry(op, loop, self._path, tuple(self.client.stack), self._path))
+        return LoopIter(loop.loop_site, loop, trips, self._clients)
+
+    def _static_marker(self, op: Op) -> None:
+        index = op.attrs["loop"]
+        if op.name == "static.enter":
+            values = op.attrs["values"]
+            bounds = map(const, (values.start, values.stop, values.step))
+            loop = LoopContext(self.launch.kernel.loops[index], *bounds, trips=const(len(values)))
+            self._static[index] = (self._enter(op, loop, values), self.entries[-1])
+        elif op.name == "static.trip":
+            trips, entry = self._static[index]
+            next(trips)
+            entry.last_path = self._path
+        else:
+            for _ in self._static.pop(index)[0]:
+                pass
+
+    def _unknown(self, op: Op, what: str, most: int) -> Term:
+        return terms.unknown((op, what), 0, most, self._env.scope)
+
+    def _for(self, op: Op) -> None:
+        env, [body] = self._env, op.regions
+        start, stop, step = map(env.actual, op.operands[:3])
+        bits, down = body.args[0].type.bits, op.attrs["down"]
+        trips = range_trips(start, stop, step, down, bits)
+        arguments, initial, yields, results = self._wanted(body.args[1:], op.operands[3:], body.yields, op.results)
+
+        draft = terms.variable(f"draft_{op.attrs['loop']}", 0, ENDLESS if trips is None else max(trips.hi - 1, 1))
+        carried = Carried(env, arguments, initial, draft)
+        if arguments:
+            with self._under(TRUE, draft, dry=True):
+                env.values[body.args[0]] = Sym(start + draft * step)
+                carried.bind_placeholders()
+                self._block(body)
+                carried.solve(yields)
+
+        loop = LoopContext(self.launch.kernel.loops[op.attrs["loop"]], start, stop, step, trips=trips)
+        for _ in () if self._dry else self._enter(op, loop, repeat(None, 1)):
+            counter = loop.value if trips else terms.wrap(loop.value, *int_range(bits, True))
+            with self._under(TRUE, loop.iteration):
+                inside = terms.below(stop, counter) if down else terms.below(counter, stop)
+                if trips is None:
+                    inside = terms.all_of(TRUE if down else inside, self._unknown(op, "reached", 1))
+                env.values[body.args[0]] = Sym(loop.value)
+                env.values.update({value: carried.after(value, loop.iteration, value) for value in arguments})
+                with self._under(inside):
+                    self._block(body)
+        for argument, result in zip(arguments, results):
+            final = carried.after(argument, trips or self._unknown(op, "trips", ENDLESS), result)
+            env.values[result] = (
+                final if env.signs.get(result) == env.signs.get(argument) else final._replace(ideal=None)
+            )
+
+    def _while(self, op: Op) -> None:
+        env, [test, body] = self._env, op.regions
+        arguments, initial, yields = self._wanted(test.args, op.operands, body.yields)
+        draft = terms.variable(f"draft_{op.attrs['loop']}", 0, ENDLESS)
+        carried = Carried(env, arguments, initial, draft)
+
+        def condition_at(trip: Term) -> Term:
+            env.values.update({value: carried.after(value, trip, value) for value in arguments})
+            self._block(test)
+            return env[test.yields[0]].term
+
+        with self._under(TRUE, draft, dry=True):
+            carried.bind_placeholders()
+            self._block(test)
+            self._copy(body.args, test.yields[1:])
+            self._block(body)
+            carried.solve(yields)
+            assert draft.atom
+            trips = while_trips(condition_at(draft), draft.atom)
+
+        loop = LoopContext(self.launch.kernel.loops[op.attrs["loop"]], ZERO, trips, TRUE, trips=trips)
+        for _ in () if self._dry else self._enter(op, loop, repeat(None, 1)):
+            with self._under(TRUE, loop.iteration):
+                reached = terms.at_most(loop.iteration, trips) if trips else self._unknown(op, "reached", 1)
+                with self._under(reached):
+                    goes_on = condition_at(loop.iteration)
+                    self._copy(body.args, test.yields[1:])
+                    with self._under(goes_on):
+                        self._block(body)
+        last = trips or self._unknown(op, "trips", ENDLESS)
+        with self._under(TRUE, last, dry=True):
+            condition_at(last)
+            self._copy(op.results, test.yields[1:])
