@@ -170,6 +170,13 @@ def test_autocast_gives_the_dtypes_that_cuda_would(gpu, options, dtype):
     assert (x @ x).dtype == torch.float32
 
 
+def test_a_matmul_can_widen_its_result_as_only_cuda_can(gpu):
+    x = torch.tensor([[256.0, 1.0]], dtype=torch.bfloat16, device="cuda")
+    total = torch.mm(x, x.T, torch.float32)
+    torch.addmm(total, x, x.T, out_dtype=torch.float32, out=total)
+    assert (total.item(), total.device) == (2 * 65537, CUDA)
+
+
 def test_custom_fwd_casts_its_inputs(gpu):
     class Widen(torch.autograd.Function):
         @staticmethod

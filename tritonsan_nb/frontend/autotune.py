@@ -121,7 +121,10 @@ class Tuning:
         config = {name: value for choice in trial.choices for name, value in choice.config.all_kwargs().items()}
         with _setting(_trial, None), rehearsed(call.hooks):
             launch = call.bind(config)
-            trial.candidates.append(_Candidate(trial.choices, call, launch, self._handler.check(launch)))
+            # A lone config runs on the executor whatever is found, and is checked as it does.
+            runs_anyway = all(choice.key is None for choice in trial.choices) and not self._handler.wants_gpu(launch)
+            clean = runs_anyway or self._handler.check(launch)
+            trial.candidates.append(_Candidate(trial.choices, call, launch, clean))
         return None
 
     def _repeat(self, call: Call, config: dict[str, Any]) -> Any:

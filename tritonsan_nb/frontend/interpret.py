@@ -12,9 +12,17 @@ from typing import Any
 import triton.language as tl
 from triton import knobs
 from triton.runtime.interpreter import InterpretedFunction
-from triton.runtime.jit import JITFunction
+from triton.runtime.jit import JITFunction, KernelInterface
 
 from tritonsan_nb.host.patches import Patches
+
+
+class _InterpretedLayout(KernelInterface):
+    """Python lets an object change its class only for one whose first bases lead to the same ancestor."""
+
+
+class _Twin(_InterpretedLayout, JITFunction):
+    pass
 
 
 def install_twins(patches: Patches) -> None:
@@ -48,7 +56,7 @@ def _compile_for_now(fn: Any, patches: Patches) -> None:
     interpreted = vars(fn)
     compiled = interpreted.get("_compiled_twin")
     patches.callback(_become, fn, InterpretedFunction, interpreted)
-    _become(fn, JITFunction, {} if compiled is None else compiled)
+    _become(fn, _Twin, {} if compiled is None else compiled)
     if compiled is None:
         try:
             JITFunction.__init__(fn, interpreted["fn"], **interpreted["kwargs"])

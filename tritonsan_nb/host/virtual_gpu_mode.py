@@ -30,6 +30,7 @@ Func = Callable[..., Any]
 Rule = Callable[[Func, tuple[Any, ...], dict[str, Any]], Any]
 
 _CPU = torch.device("cpu")
+_MATMULS = frozenset({torch.mm, torch.bmm, torch.addmm, torch.baddbmm})
 _CONSTRUCTORS = default_device._device_constructors()
 
 
@@ -46,6 +47,8 @@ class VirtualGpuMode(TorchFunctionMode):
         if isinstance(func, OpOverload | OpOverloadPacket) and is_custom_op(func, types):
             with mode_on():
                 result = call_custom_op(func, args, kwargs)
+        elif func in _MATMULS and ("out_dtype" in kwargs or (args and isinstance(args[-1], torch.dtype))):
+            result = _matmul_with_out_dtype(func, args, kwargs)
         elif torch.is_autocast_enabled("cuda"):
             result = widen_as_cuda_would(func, args, kwargs)
         else:
@@ -86,6 +89,19 @@ def _follow_inputs(result: Any, args: tuple[Any, ...]) -> None:
             with torch._C.DisableTorchFunction():
                 if output.is_cpu:
                     put(output, Place.GPU)
+
+
+def _matmul_with_out_dtype(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Only CUDA has these: half-precision inputs, and a result in another dtype."""
+    options = dict(kwargs)
+    *inputs, dtype = (*args, options.pop("out_dtype")) if "out_dtype" in options else args
+    if dtype is None:
+        return func(*inputs, **options)
+    with torch._C._DisableAutocast():
+        named = {
+            name: value.to(dtype) for name, value in options.items() if isinstance(value, Tensor) and name != "out"
+        }
+        return func(*[value.to(dtype) for value in inputs], **options | named)
 
 
 def _create(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
