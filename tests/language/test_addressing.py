@@ -10,7 +10,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tritonsan_nb
 
-from .harness import NAN, TRITON, assert_same, randint, randn, wrapped
+from .harness import NAN, TRITON, assert_same, needs, randint, randn, wrapped
 
 
 def padded(x, rows, columns, value=0):
@@ -157,6 +157,24 @@ def test_tuples_carry_tensors_and_numbers(launch):
     terms, out = tuple(Term(randint(0, 9, 4, seed=n), n) for n in (1, 2, 16)), torch.zeros(4, dtype=torch.int32)
     launch(weigh, (1,), terms, (5, (out,)))
     assert_same(out, 5 + sum(term.data * term.weight for term in terms))
+
+
+@needs("aggregate_replace")
+def test_an_aggregate_carries_tiles(launch):
+    @triton.aggregate
+    class Pair:
+        first: tl.tensor
+        second: tl.tensor
+
+    @triton.jit
+    def kernel(out):
+        lanes = tl.arange(0, 4)
+        pair = tl.aggregate_replace(Pair(lanes, lanes), second=lanes * 10)
+        tl.store(out + lanes, pair.first + pair.second)
+
+    out = torch.zeros(4, dtype=torch.int32)
+    launch(kernel, (1,), out)
+    assert out.tolist() == [0, 11, 22, 33]
 
 
 def test_each_program_takes_its_own_trips(launch):

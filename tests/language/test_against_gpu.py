@@ -14,7 +14,8 @@ from .harness import assert_same, float_edges, on_executor, pairs
 from .test_libdevice import ONE_ARGUMENT, SEVERAL_ARGUMENTS
 from .test_printing import FORMATS, formats, formats_arguments
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+if not torch.cuda.is_available():
+    pytest.skip("needs a CUDA GPU", allow_module_level=True)
 
 
 def copied_to_gpu(argument, storages, twins):
@@ -76,6 +77,5 @@ def launching_tests():
                     yield name, test
 
 
-# Collected here, they get this module's `launch`. With no GPU one skip says as much as hundreds.
-if torch.cuda.is_available():
-    globals().update(launching_tests())
+# Collected here, they get this module's `launch`.
+globals().update(launching_tests())

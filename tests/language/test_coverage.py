@@ -30,7 +30,7 @@ def test_every_function_is_tested_or_listed():
     manual = (HERE.parents[1] / "docs" / "language.md").read_text()
     cannot_run = manual.partition("## What cannot run")[2].partition("\n## ")[0]
     covered = {*re.findall(r"\btl\.(\w+)\(", tests), *re.findall(r"^\| `tl\.(\w+)`", cannot_run, re.MULTILINE)}
-    functions = set(public_functions())
+    functions = set(public_functions()) - {"str_to_ty"}  # the launcher's, for reading signatures
     assert len(functions) > 90
     assert functions - covered == set()
 

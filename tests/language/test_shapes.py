@@ -58,7 +58,7 @@ def test_bitonic_merge_sorts_a_rise_and_fall(check):
     check.tiles("tl.bitonic_merge(a)", a, want=a.sort().values)
 
 
-@pytest.mark.parametrize(("axis", "shape"), [(0, (4, 8)), (1, (4, 16))])
+@pytest.mark.parametrize(("axis", "shape"), [(0, (4, 8)), (1, (4, 2))])
 def test_gather_along_each_axis(check, axis, shape):
     b = randint(0, A.shape[axis + 1], 3, *shape)
     check.tiles(f"tl.gather(a, b, {axis})", A, b, want=A.gather(axis + 1, b.long()))
