@@ -64,6 +64,7 @@ EXPLORER_STYLE = """<style>
 .tsn-table-title { width: 72px }
 .tsn-cards { display: grid; grid-template-columns: repeat(auto-fit, minmax(290px, 1fr)); gap: 6px }
 .tsn-access, .tsn-variable { min-width: 0; padding: 4px 8px; border: 1px solid var(--rule); border-radius: 5px }
+.tsn-cards:has(.tsn-variable) { grid-template-columns: repeat(auto-fill, minmax(280px, 1fr)) }
 .tsn-faulty { border-color: var(--red) }
 .tsn-access .tsn-remark { margin: 2px 0 0; font-size: 11.5px }
 .tsn-variable { display: flex; justify-content: space-between; align-items: center; gap: 8px; line-height: 1.35 }

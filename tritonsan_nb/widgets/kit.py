@@ -54,8 +54,9 @@ class Kit:
         widget = self.make(ipywidgets.Checkbox, layout, description=description, value=value, indent=False)
         return self.watch(widget, on_change)
 
-    def slider(self, on_change: Callable[[], None]) -> Widget:
-        return self.watch(self.make(ipywidgets.IntSlider, {"width": "auto", "flex": "1 1 280px"}, "112px"), on_change)
+    def slider(self, on_change: Callable[[], None], least_width: str) -> Widget:
+        layout = {"width": "auto", "flex": f"1 1 {least_width}"}
+        return self.watch(self.make(ipywidgets.IntSlider, layout, "112px"), on_change)
 
     def watch(self, widget: Widget, on_change: Callable[[], None], trait: str = "value") -> Widget:
         """Calls `on_change` for the user's changes, and not for those that it makes in turn."""

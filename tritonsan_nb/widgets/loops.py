@@ -25,7 +25,7 @@ class LoopsTab:
         self._tree = kit.html("tsn-tree")
         self._loop = kit.dropdown("Loop", self._choose_loop)
         self._formulas = kit.checkbox("z3 form", self._draw_tree)
-        self._programs = [kit.slider(self._move) for _ in range(3)]
+        self._programs = [kit.slider(self._move, "280px") for _ in range(3)]
         self._iterations: list[Widget] = []
         self._picker, self._sliders = kit.row(), kit.row()
         self._status, self._tiles, self._variables = map(kit.html, ("tsn-status", "tsn-tiles", "tsn-variables"))
@@ -64,7 +64,7 @@ class LoopsTab:
 
     def _choose_loop(self) -> None:
         nest = self._nest
-        self._iterations += [self._kit.slider(self._move) for _ in nest[len(self._iterations) :]]
+        self._iterations += [self._kit.slider(self._move, "90%") for _ in nest[len(self._iterations) :]]
         for slider, loop in zip(self._iterations, nest):
             slider.description = f"{loop.variable or 'while'} iteration"
         self._sliders.children = [
