@@ -228,7 +228,7 @@ def test_users_text_stays_text_in_every_view():
         variables_html(point),
         tiles_html(launch, (0, 0, 0), point),
         totals_html(counted),
-        loops_html(counted, Order(), by_line=True),
+        loops_html(counted, (), Order(), by_line=True),
         accesses_html(counted, Order()),
     ):
         assert "<script" not in html and bad in Page(html).text
@@ -246,7 +246,7 @@ def test_a_figure_left_out_sorts_last_and_is_never_shown_as_zero():
 
 
 def test_grouping_by_line_adds_up_only_what_adds_up():
-    (group,) = grouped_by_line(profile().loops)
+    (group,) = grouped_by_line(profile().loops, ())
     assert (group["file"], group["trips"], group["bytes_read"], group["flops"]) == ("In[5], In[7]", 12, 16, None)
     assert "max_trips" not in group
 
@@ -266,9 +266,14 @@ def test_variables_show_scalars_pointers_and_tiles():
         "48",
         "a + [32 … 47]",
         "pa = a + lane0 + 16·i",
-        "4 × 8 bf16",
-        "0 … 2.5, 1 NaN, 1 −∞",
+        "bf16[4, 8]",
+        "0 … 2.5; NaN in 1; −∞ in 1",
         "5 of 16 true",
     ):
         assert phrase in text
     assert "not known" in text
+
+
+def test_a_closed_form_does_not_confuse_a_variable_called_i_with_the_iteration():
+    point = Point((), (Variable("i", "int32", (), 1, "−i + 3"),), (), None)
+    assert "i = −iteration + 3" in Page(variables_html(point)).text

@@ -128,6 +128,18 @@ def test_the_loop_picker_reaches_the_accesses_of_the_outer_loop(show):
     assert "start iteration" not in screen.sliders() and "out[2]" in screen.text("tiles")
 
 
+def test_a_helper_called_twice_on_one_line_can_be_picked_both_times(show):
+    @triton.jit
+    def twice(x):
+        tl.store(x, row_sum(x, 8, 4) + row_sum(x, 12, 4))
+
+    with tritonsan_nb.sanitize() as report:
+        twice[(1,)](torch.ones(12))
+    screen = show(report)
+    screen["Loop"].index = 1
+    assert screen["Loop"].index == 1 and screen["start iteration"].max == 2
+
+
 def test_values_are_those_of_the_launch_and_replaying_writes_nothing(show):
     x, out = torch.ones(6, 20), torch.zeros(6)
     with tritonsan_nb.sanitize() as report:
@@ -220,6 +232,31 @@ def test_repeats_fold_and_the_open_tab_follows_the_launch_picker(show):
     assert screen.sliders() == {"program_id(0)": (0, 3)}
     screen["Launch"].index = 2
     assert "no program" in screen.text("status")
+
+
+def test_the_launch_picker_names_the_arguments_that_differ(show):
+    with tritonsan_nb.sanitize() as report:
+        for size in (4, 8):
+            copy[(1,)](torch.ones(size), torch.zeros(4), BLOCK=4)
+    labels = [label for label, _ in show(report)["Launch"].options]
+    assert labels == ["✓ 0: copy, grid (1,) · x=4 float32", "✓ 1: copy, grid (1,) · x=8 float32"]
+
+
+def test_loops_at_one_line_of_two_files_have_their_own_rows_until_grouped(show, tmp_path):
+    header = "import triton, triton.language as tl\n@triton.jit\n"
+    (tmp_path / "inner.py").write_text(header + "def inner(p):\n    for j in range(5):\n        tl.store(p + j, 1)\n")
+    (tmp_path / "outer.py").write_text(header + "def outer(p):\n    for i in range(3):\n        inner(p + 5 * i)\n")
+    inner = runpy.run_path(str(tmp_path / "inner.py"))["inner"]
+    outer = runpy.run_path(str(tmp_path / "outer.py"), {"inner": inner})["outer"]
+    with tritonsan_nb.sanitize() as report:
+        outer[(1,)](torch.zeros(15))
+    screen = show(report)
+    screen.open_tab(PROFILE)
+    rows = screen.text("loop-table")
+    first, second = (loop.site for loop in report.launches[0].loops)
+    assert f"{first} 1 3 " in rows and f"{second} 3 15 " in rows
+    screen["group by line"].value = True
+    assert "2 sites 4 18 – – 0 B 60 B" in screen.text("loop-table")
 
 
 def test_a_replay_that_fails_says_so_in_place_of_a_stale_picture(show, monkeypatch):

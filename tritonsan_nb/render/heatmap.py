@@ -49,7 +49,10 @@ def heat_map(tile: np.ndarray) -> str:
     finite = np.isfinite(values)
     least, greatest = _extremes(np.where(finite, values, 0), _MOST_ROWS, _MOST_COLUMNS)
     cells = np.where(greatest >= -least, greatest, least)
-    levels = np.sign(cells) * np.ceil(abs(cells) / (abs(cells).max() or 1) * _LEVELS)
+    # The palest shade is the smallest size present, so that a ramp far from zero still shows. Zero has no colour.
+    sizes = abs(cells) - abs(cells).min()
+    shares = sizes / sizes.max() if sizes.any() else np.full_like(sizes, 0.5)
+    levels = np.sign(cells) * np.ceil(shares * _LEVELS).clip(min=1)
     parts = [svg.path(svg.outlines([Box(0, 0, WIDTH, height)]), 'fill="#8881" stroke="#8888"')]
     for level in np.unique(levels[levels != 0]):
         paint = f'fill="{"#2f86f0" if level > 0 else "#e8830c"}" opacity="{abs(level) / _LEVELS:.2f}"'

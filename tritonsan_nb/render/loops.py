@@ -26,21 +26,21 @@ def _trips(loop: LoopResult, launch: LaunchResult) -> str:
     return f"{each}<br>{markup.dim(f'{count.trips:,} in {entries}')}"
 
 
-def _row(loop: LoopResult, launch: LaunchResult, selected: bool, formulas: bool) -> str:
-    origin = markup.span_place(loop.span)
+def _rows(loop: LoopResult, launch: LaunchResult, selected: bool, formulas: bool) -> str:
+    origin = f"{markup.span_place(loop.span)} {markup.dim(f'· site `{loop.site}`')}"
     if loop.calls:
-        origin += markup.dim(f" · in `{loop.span.function}`, called from ") + markup.span_place(loop.calls[-1])
+        origin += f"<br>{markup.dim(f'in `{loop.span.function}`, called from')} {markup.span_place(loop.calls[-1])}"
     depth = len(loop.parents)
     source = (
         f'<div style="margin-left:{18 * max(depth - 1, 0)}px" class="tsn-branch">'
-        f"{'<span class=tsn-dim>└&nbsp;</span>' if depth else ''}"
-        f"<div><code>{highlight(loop_header(loop))}</code><br>{origin}</div></div>"
+        f"{markup.dim('└ ') if depth else ''}<div><code>{highlight(loop_header(loop))}</code><br>{origin}</div></div>"
     )
-    constraint = markup.code(loop.constraint)
+    css = "tsn-selected" if selected else ""
+    html = markup.table_row([source, markup.code(loop.constraint), _trips(loop, launch)], numeric={2}, css=css)
     if formulas:
-        constraint += f'<div class="tsn-dim tsn-formula">{markup.code(loop.formula())}</div>'
-    cells = [source, constraint, _trips(loop, launch), f'<span class="tsn-place">{markup.code(str(loop.site))}</span>']
-    return markup.table_row(cells, numeric={2}, css="tsn-selected" if selected else "")
+        formula = markup.code(" ".join(loop.formula().split()))
+        html += f'<tr class="{css}"><td colspan="3" class="tsn-dim">z3: {formula}</td></tr>'
+    return html
 
 
 def loop_tree(launch: LaunchResult, selected: int | None = None, formulas: bool = False) -> str:
@@ -49,6 +49,6 @@ def loop_tree(launch: LaunchResult, selected: int | None = None, formulas: bool 
         return markup.remark("This launch has no loop.")
     loops = in_tree_order(launch)
     shown = [loop for number, loop in enumerate(loops) if number < MOST_LOOPS or loop.index == selected]
-    rows = [_row(loop, launch, loop.index == selected, formulas) for loop in shown]
+    rows = [_rows(loop, launch, loop.index == selected, formulas) for loop in shown]
     rest = markup.remark(f"and {counted(len(loops) - len(shown), 'more loop')}") if len(shown) < len(loops) else ""
-    return markup.table(["loop", "constraint", "trips", "site"], rows, numeric={2}) + rest
+    return markup.table(["loop", "constraint", "trips"], rows, numeric={2}) + rest

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable, Sequence
 from html import escape
+from pathlib import PurePath
 
 from tritonsan_nb.render.wording import MARKS
 from tritonsan_nb.sites import Span
 
 _QUOTED = re.compile(r"`([^`]+)`")
-_LONGEST_PATH = 36
+_LONGEST_PATH = 24
 
 
 def root(html: str) -> str:
@@ -50,7 +51,8 @@ def badge(tone: str, text: str, hint: str | None = None) -> str:
 
 
 def short_file(file: str) -> str:
-    return file if len(file) <= _LONGEST_PATH else "…" + file[-_LONGEST_PATH:]
+    parts = PurePath(file).parts
+    return str(PurePath("…", *parts[-2:])) if len(file) > _LONGEST_PATH and len(parts) > 3 else file
 
 
 def place(file: str, line: int) -> str:

@@ -86,12 +86,6 @@ class _Side:
         return kept
 
 
-def _rules(scale: Scale) -> list[float]:
-    """The borders between indices, where they are far enough apart to count lanes by."""
-    roomy = [s for s in scale.stretches if s.end - s.start >= _SMALLEST_RULED_CELL * (s.high - s.low)]
-    return [stretch.pixel(index) for stretch in roomy for index in range(stretch.low + 1, stretch.high)]
-
-
 def _marks(grid: np.ndarray, x: Scale, y: Scale) -> list[Box]:
     boxes = []
     for first_row, first_column, last_row, last_column in svg.blocks(grid):
@@ -101,70 +95,76 @@ def _marks(grid: np.ndarray, x: Scale, y: Scale) -> list[Box]:
     return boxes
 
 
+def _lines(boxes: Sequence[Box], xs: Sequence[float | None], ys: Sequence[float | None]) -> str:
+    """The parts within the boxes of the vertical lines at `xs` and the horizontal ones at `ys`."""
+    lines = []
+    for left, top, right, bottom in boxes:
+        lines += [f"M{x:.1f} {top:.1f}V{bottom:.1f}" for x in xs if x is not None and left <= x <= right]
+        lines += [f"M{left:.1f} {y:.1f}H{right:.1f}" for y in ys if y is not None and top <= y <= bottom]
+    return "".join(lines)
+
+
+def _rules(scale: Scale) -> list[float]:
+    """The borders between indices, where they are far enough apart to count lanes by."""
+    roomy = [s for s in scale.stretches if s.end - s.start >= _SMALLEST_RULED_CELL * (s.high - s.low)]
+    return [stretch.pixel(index) for stretch in roomy for index in range(stretch.low + 1, stretch.high)]
+
+
+def _locator(boxes: Sequence[Box]) -> str:
+    """A frame around a tile that is a mere speck on its tensor."""
+    (left, top, _, _), (_, _, right, bottom) = np.min(boxes, axis=0), np.max(boxes, axis=0)
+    if max(right - left, bottom - top) > 2 * _SMALLEST_MARK:
+        return ""
+    return svg.path(svg.outlines([Box(left - 3, top - 3, right + 3, bottom + 3)]), 'fill="none" stroke="#2f86f0"')
+
+
+def _labels(across: _Side, down: _Side | None, x: Scale, y: Scale, left: float) -> str:
+    breaks = [f"M{stretch.end + BREAK / 2:.1f} {y.start}V{y.end}" for stretch in x.stretches[:-1]]
+    breaks += [f"M{x.start:.1f} {stretch.end + BREAK / 2:.1f}H{x.end}" for stretch in y.stretches[:-1]]
+    parts = [svg.path("".join(breaks), 'stroke="currentColor" stroke-dasharray="1 3"')]
+    parts += [svg.text(pixel, y.end + 12, label) for pixel, label in across.labels(x, True)]
+    if down:
+        parts += [svg.text(x.start - 4, pixel + 3.5, label, "end") for pixel, label in down.labels(y, False)]
+        parts.append(svg.text((x.start + x.end) / 2, y.end + 24, across.axis.label))
+        parts.append(svg.text(-(y.start + y.end) / 2, left + 9, down.axis.label, attributes='transform="rotate(-90)"'))
+    else:
+        parts.append(svg.text(x.end, y.start - 6, across.axis.label, "end"))
+    return "".join(parts)
+
+
 def _panel(placement: Placement, whole: bool, frame: Box, witness: int | None) -> str:
     """The tensor and the lanes on it. `frame` includes the labels beside them, and not those above and below."""
     digits = 6 if len(placement.axes) > 1 else 11
-    *down, across = (_Side(placement.axes[k], placement.indices[k], whole, digits) for k in placement.drawn_axes())
-    x = across.scale(frame.left + (down[0].label_width + 17 if down else 0), frame.right)
-    y = down[0].scale(frame.top, frame.bottom) if down else Scale([(0, 1)], 1, frame.top, frame.bottom)
+    sides = [_Side(placement.axes[k], placement.indices[k], whole, digits) for k in placement.drawn_axes()]
+    across, down = sides[-1], sides[0] if len(sides) > 1 else None
+    x = across.scale(frame.left + (down.label_width + 17 if down else 0), frame.right)
+    y = down.scale(frame.top, frame.bottom) if down else Scale([(0, 1)], 1, frame.top, frame.bottom)
+    width, height = across.axis.size, down.axis.size if down else 1
     columns = x.cell(across.indices)
-    rows = y.cell(down[0].indices) if down else np.zeros_like(columns)
-
-    tensor = [
-        Box(left, top, right, bottom)
-        for left, right in x.spans(0, across.axis.size)
-        for top, bottom in y.spans(0, down[0].axis.size if down else 1)
-    ]
-    parts = [svg.path(svg.outlines(tensor), 'fill="#8883"')]
-    borders = [
-        f"M{pixel:.1f} {box.top:.1f}V{box.bottom:.1f}"
-        for pixel in (x.pixel(0), x.pixel(across.axis.size))
-        for box in tensor
-        if pixel in (box.left, box.right)
-    ] + [
-        f"M{box.left:.1f} {pixel:.1f}H{box.right:.1f}"
-        for pixel in (y.pixel(0), y.pixel(down[0].axis.size if down else 1))
-        for box in tensor
-        if pixel in (box.top, box.bottom)
-    ]
+    rows = y.cell(down.indices) if down else np.zeros_like(columns)
 
     grid = np.zeros((len(y.cells), len(x.cells)), np.uint8)
     for state in State:
         lanes = placement.states == state
         grid[rows[lanes], columns[lanes]] = state
     marks = {state: _marks(grid == state, x, y) for state in State}
-    parts += [_paint(state, marks[state]) for state in State if state != State.OUTSIDE]
-    rules = [
-        f"M{pixel:.1f} {box.top:.1f}V{box.bottom:.1f}"
-        for pixel in _rules(x)
-        for box in marks[State.ACTIVE]
-        if box.left + 1 < pixel < box.right - 1
-    ] + [
-        f"M{box.left:.1f} {pixel:.1f}H{box.right:.1f}"
-        for pixel in _rules(y)
-        for box in marks[State.ACTIVE]
-        if box.top + 1 < pixel < box.bottom - 1
-    ]
-    parts.append(svg.path("".join(rules), 'stroke="#fff" stroke-width=".5" opacity=".55"'))
-    parts.append(svg.path("".join(borders), f'stroke="currentColor" stroke-linecap="square" {_FAINT}'))
-    parts.append(_paint(State.OUTSIDE, marks[State.OUTSIDE]))
-    if witness is not None:
-        parts.append(_ring(sum(x.cells[columns[witness]]) / 2, sum(y.cells[rows[witness]]) / 2, 7))
-
-    middle = (x.start + x.end) / 2
-    labels = [svg.text(pixel, y.end + 12, label) for pixel, label in across.labels(x, True)]
-    breaks = [f"M{stretch.end + BREAK / 2:.1f} {y.start}V{y.end}" for stretch in x.stretches[:-1]]
-    breaks += [f"M{x.start:.1f} {stretch.end + BREAK / 2:.1f}H{x.end}" for stretch in y.stretches[:-1]]
-    labels.append(svg.path("".join(breaks), 'stroke="currentColor" stroke-dasharray="1 3"'))
-    labels.append(svg.text(x.start, y.start - 6, "whole tensor" if whole else "close-up", "start"))
-    if down:
-        labels += [svg.text(x.start - 4, pixel + 3.5, label, "end") for pixel, label in down[0].labels(y, False)]
-        labels.append(svg.text(middle, y.end + 24, across.axis.label))
-        turned = 'transform="rotate(-90)"'
-        labels.append(svg.text(-(y.start + y.end) / 2, frame.left + 9, down[0].axis.label, attributes=turned))
+    tensor = [Box(left, top, right, bottom) for left, right in x.spans(0, width) for top, bottom in y.spans(0, height)]
+    edges = _lines(tensor, [x.pixel(0), x.pixel(width)], [y.pixel(0), y.pixel(height)])
+    if witness is None:
+        pointer = _locator([box for boxes in marks.values() for box in boxes])
     else:
-        labels.append(svg.text(x.end, y.start - 6, across.axis.label, "end"))
-    return f"{''.join(parts)}<g {_FAINT}>{''.join(labels)}</g>"
+        pointer = _ring(sum(x.cells[columns[witness]]) / 2, sum(y.cells[rows[witness]]) / 2, 7)
+    title = svg.text(x.start, y.start - 6, "whole tensor" if whole else "close-up", "start")
+    layers = [
+        svg.path(svg.outlines(tensor), 'fill="#8883"'),
+        *(_paint(state, marks[state]) for state in (State.MASKED, State.WRAPPED, State.ACTIVE)),
+        svg.path(_lines(marks[State.ACTIVE], _rules(x), _rules(y)), 'stroke="#fff" stroke-width=".5" opacity=".5"'),
+        svg.path(edges, f'stroke="currentColor" stroke-linecap="square" {_FAINT}'),
+        _paint(State.OUTSIDE, marks[State.OUTSIDE]),
+        pointer,
+        f"<g {_FAINT}>{title}{_labels(across, down, x, y, frame.left)}</g>",
+    ]
+    return "".join(layers)
 
 
 def _legend(states: np.ndarray, top: float, witness: bool) -> tuple[str, float]:

@@ -62,6 +62,8 @@ def _axes(view: TensorView, offsets: np.ndarray) -> tuple[Axis, ...]:
     axes = [Axis(k, n, s, f"axis {k}") for k, (n, s) in enumerate(zip(view.shape, view.strides)) if n > 1 and s]
     axes.sort(key=lambda axis: -axis.stride)
     memory = (Axis(None, view.extent, 1, "elements of memory"),)
+    if view.shape == (1,):
+        return (Axis(0, 1, 1, "axis 0"),)
     if not axes or not view.numel:
         return memory
     reach = 0

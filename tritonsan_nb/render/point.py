@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from html import escape
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from tritonsan_nb.results import AccessResult, LaunchResult, Point, PointerValue
 
 MOST_PICTURES = 24
 _MOST_LISTED = 8
+_COUNTER = re.compile(r"\bi\b")
 
 
 def _array(value: Any) -> np.ndarray:
@@ -40,15 +42,15 @@ def _tile_summary(values: np.ndarray) -> str:
         return f"[{', '.join(map(_number, values.tolist()))}]"
     finite = values[np.isfinite(values)]
     odd = {"NaN": np.isnan(values).sum(), "+∞": np.isposinf(values).sum(), "−∞": np.isneginf(values).sum()}
-    counts = [f"{number:,} {name}" for name, number in odd.items() if number]
-    return ", ".join([_range(finite), *counts] if finite.size else counts)
+    counts = [f"{name} in {number:,}" for name, number in odd.items() if number]
+    return "; ".join([_range(finite), *counts] if finite.size else counts)
 
 
 def _value(variable: Variable) -> tuple[str, str]:
     """The value in words, and its heat map if it is a tile."""
     value = variable.value
     if value is None:
-        return markup.dim("not known without the data"), ""
+        return markup.dim("not known"), ""
     if isinstance(value, PointerValue):
         offset = _range(_array(value.offset)).removeprefix("all ") if variable.shape else str(int(value.offset))
         return markup.code(f"{value.tensor} + " + (f"[{offset}]" if variable.shape else offset)), ""
@@ -58,11 +60,12 @@ def _value(variable: Variable) -> tuple[str, str]:
     return markup.code(_tile_summary(values)), heat_map(values)
 
 
-def _variable(variable: Variable) -> str:
+def _variable(variable: Variable, counter: str) -> str:
     words, picture = _value(variable)
     if variable.closed_form:
-        words += f'<div class="tsn-dim">{markup.code(f"{variable.name} = {variable.closed_form}")}</div>'
-    kind = f"{' × '.join(map(str, variable.shape))} {variable.dtype}".strip()
+        form = f"{variable.name} = {_COUNTER.sub(counter, variable.closed_form)}"
+        words += f'<div class="tsn-dim">{markup.code(form)}</div>'
+    kind = variable.dtype + (f"[{', '.join(map(str, variable.shape))}]" if variable.shape else "")
     return (
         f'<div class="tsn-variable" data-name="{escape(variable.name)}">'
         f"<div><b>{markup.code(variable.name)}</b> {markup.dim(kind)}<br>{words}</div>{picture}</div>"
@@ -72,10 +75,12 @@ def _variable(variable: Variable) -> str:
 def variables_html(point: Point) -> str:
     if not point.variables:
         return ""
+    # Closed forms call the iteration `i`, which many kernels have taken for something else.
+    counter = "iteration" if any(variable.name == "i" for variable in point.variables) else "i"
     aside = "at the end of this iteration"
     if any(variable.closed_form for variable in point.variables):
-        aside += "; `i` counts iterations from 0"
-    cards = "".join(map(_variable, point.variables))
+        aside += f"; `{counter}` counts iterations from 0"
+    cards = "".join(_variable(variable, counter) for variable in point.variables)
     return f'{markup.heading("Variables", aside)}<div class="tsn-cards">{cards}</div>'
 
 
@@ -107,7 +112,7 @@ def _sightings(launch: LaunchResult, program: Sequence[int], point: Point) -> It
 
 
 def _access(access: AccessResult, tile: Tile, sightings: Sequence[_Sighting]) -> str:
-    title = f"<b>{access.op} {markup.code(tile.view.name)}</b> {markup.dim(tile.view.describe())}"
+    title = f"<b>{access.op} {markup.code(tile.view.name)}</b> {markup.dim(f'({tile.view.describe()})')}"
     css = "tsn-access tsn-faulty" if sightings or tile.outside.any() else "tsn-access"
     return (
         f'<div class="{css}"><div class="tsn-title"><span>{title}</span> {markup.span_place(access.span)}</div>'

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from html import escape
 from typing import Any, NamedTuple
 
 from tritonsan_nb.render import markup
 from tritonsan_nb.render.highlight import highlight
-from tritonsan_nb.results import Profile, Record
+from tritonsan_nb.render.wording import MARKS, counted
+from tritonsan_nb.results import LoopResult, Profile, Record
 
 MOST_ROWS = 200
 _LEFT_OUT = '<span class="tsn-dim" title="left out">–</span>'
@@ -95,32 +97,40 @@ def _table(columns: Sequence[Column], records: Sequence[Record], order: Order, b
     return markup.table(titles, rows, numeric) + rest
 
 
-def grouped_by_line(loops: Sequence[Record]) -> list[Record]:
+def grouped_by_line(records: Sequence[Record], loops: Sequence[LoopResult]) -> list[Record]:
     """One record for each line number, whatever the cell or file.
 
-    The fewest and most trips per program do not add up, so a group of several sites has neither.
+    The fewest and most trips per program do not add up, so a group has neither. A loop's bytes and FLOPs include those
+    of the loops in it, so a loop that lies inside another of its group adds none.
     """
-    groups: dict[int, list[Record]] = {}
+    inside: dict[str, set[bool]] = defaultdict(set)
     for loop in loops:
-        groups.setdefault(loop["line"], []).append(loop)
-    return [group[0] if len(group) == 1 else _merged(line, group) for line, group in groups.items()]
+        inside[str(loop.site)].add(any(loops[parent].line == loop.line for parent in loop.parents))
+    groups: dict[int, list[Record]] = defaultdict(list)
+    for record in records:
+        groups[record["line"]].append(record)
+    return [group[0] if len(group) == 1 else _merged(group, inside) for group in groups.values()]
 
 
-def _merged(line: int, loops: Sequence[Record]) -> Record:
-    record: Record = {"line": line, "site": f"{len(loops)} sites"}
-    for key in ("file", "variable"):
-        record[key] = ", ".join(dict.fromkeys(loop[key] for loop in loops))
-    for key in ("entries", "trips", "bytes_read", "bytes_written", "flops"):
-        figures = [loop[key] for loop in loops]
-        record[key] = None if None in figures else sum(figures)
-    return record
+def _merged(group: Sequence[Record], inside: Mapping[str, set[bool]]) -> Record:
+    def total(key: str, records: Sequence[Record]) -> int | None:
+        figures = [record[key] for record in records]
+        return None if None in figures else sum(figures)
+
+    merged: Record = {"line": group[0]["line"], "site": counted(len({record["site"] for record in group}), "site")}
+    merged |= {key: ", ".join(dict.fromkeys(record[key] for record in group)) for key in ("file", "variable")}
+    merged |= {key: total(key, group) for key in ("entries", "trips")}
+    if all(
+        len(inside[record["site"]]) < 2 for record in group
+    ):  # Otherwise the records do not say which part is inside.
+        outermost = [record for record in group if True not in inside[record["site"]]]
+        merged |= {key: total(key, outermost) for key in ("bytes_read", "bytes_written", "flops")}
+    return merged
 
 
-def loops_html(profile: Profile, order: Order, by_line: bool) -> str:
-    if not profile.loops:
-        return markup.remark("This launch has no loop.")
-    loops = [{**loop, "variable": loop["variable"] or loop["kind"]} for loop in profile.loops]
-    return _table(LOOP_COLUMNS, grouped_by_line(loops) if by_line else loops, order, "trips")
+def loops_html(profile: Profile, loops: Sequence[LoopResult], order: Order, by_line: bool) -> str:
+    records = [{**record, "variable": record["variable"] or record["kind"]} for record in profile.loops]
+    return _table(LOOP_COLUMNS, grouped_by_line(records, loops) if by_line else records, order, "trips")
 
 
 def accesses_html(profile: Profile, order: Order) -> str:
@@ -146,7 +156,7 @@ def totals_html(profile: Profile) -> str:
     html = f'<div class="tsn-figures">{figures}</div>'
     html += markup.remark("Exact counts over the whole grid, for one launch. They are not timings.")
     if profile.left_out:
-        html += markup.aside("warning", "left out:", profile.left_out)
+        html += markup.aside("warning", MARKS["warning"], profile.left_out)
     for advice in profile.advice:
         line = highlight(advice.span.source.line(advice.span.line).strip())
         html += (

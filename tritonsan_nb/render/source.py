@@ -68,9 +68,12 @@ def source_html(launch: LaunchResult, profile: Profile | None) -> str:
         parts.append('<div class="tsn-source">')
         for number, html in zip(numbers, highlight_lines([function.source.line(number) for number in numbers])):
             line = (function.source, number)
+            text = function.source.line(number)
+            hang = len(text) - len(text.lstrip()) + 4  # A line that wraps goes on to the right of its own start.
             parts.append(
-                f"<div>{''.join(margins[line])}</div><div class='tsn-dim tsn-number'><code>{number}</code></div>"
-                f"<div><code>{html}</code>{''.join(comments[line])}</div>"
+                f'<div>{"".join(margins[line])}</div><div class="tsn-code tsn-dim tsn-number">{number}</div>'
+                f'<div><div class="tsn-code" style="padding-left:{hang}ch;text-indent:-{hang}ch">{html}</div>'
+                f"{''.join(comments[line])}</div>"
             )
         parts.append("</div>")
     return "".join(parts)

@@ -49,7 +49,7 @@ div.tsn.tsn th {
 }
 div.tsn.tsn .tsn-number { text-align: right; font-variant-numeric: tabular-nums }
 div.tsn.tsn tr.tsn-selected { background: #2f86f016; box-shadow: inset 3px 0 var(--blue) }
-.tsn-branch { display: flex }
+.tsn-branch { display: flex; gap: 6px }
 .tsn-styled { display: block !important } .tsn-unstyled { display: none !important }
 div.tsn.tsn svg.tsn-picture { display: block; width: 100%; max-width: 430px; height: auto; overflow: visible }
 .tsn-keyword { color: var(--violet) } .tsn-name { color: var(--blue) }
@@ -75,9 +75,14 @@ EXPLORER_STYLE = """<style>
 .tsn-figures { display: flex; flex-wrap: wrap; gap: 6px; margin-top: 4px }
 .tsn-figures > div { flex: 1; padding: 5px 10px; border-radius: 5px; background: var(--wash); white-space: nowrap }
 .tsn-figures b { font-size: 17px }
-.tsn-source { display: grid; grid-template-columns: 188px max-content minmax(0, 1fr); gap: 0 8px; line-height: 1.4 }
+.tsn-source { display: grid; grid-template-columns: 160px max-content minmax(0, 1fr); gap: 0 8px; line-height: 1.4 }
 .tsn-source > :nth-child(3n) { padding-left: 8px; background: var(--wash) }
-.tsn-margin { display: flex; justify-content: space-between; font-size: 11px; line-height: 17px; margin-bottom: 1px }
+.tsn-margin {
+  display: flex; flex-wrap: wrap; justify-content: space-between; margin-bottom: 1px; font-size: 11px;
+  line-height: 17px; white-space: nowrap;
+}
+.tsn-code { font: 12px/1.5 var(--mono); white-space: pre-wrap }
+.tsn-margin .tsn-bar { width: 26px } .tsn-margin .tsn-badge { padding: 0 5px; font-size: 11px }
 .tsn .tsn-aside { margin: 3px 0; padding: 1px 8px; border-radius: 4px; font-size: 12px; background: var(--tint) }
 </style>"""
 

@@ -59,16 +59,16 @@ def launch_tone(launch: LaunchResult) -> str:
         return "undecided"
     if severities:
         return "warning"
-    return str(worst(launch.checks.values())) if launch.checks else "nothing"
+    return str(worst(launch.checks.values())) if launch.checks and math.prod(launch.grid) else "nothing"
 
 
 def _how_they_ran(launches: Sequence[LaunchResult]) -> str:
     ways: Counter[str] = Counter()
-    for launch in launches:
+    for launch in sorted(launches, key=lambda launch: launch.ran is None):
         ways[how_it_ran(launch)] += launch.count
     if len(ways) == 1:
         return next(iter(ways))
-    shown = [f"{way} ({number:,})" for way, number in ways.most_common(MOST_KERNELS)]
+    shown = [f"{way} ({number:,})" for way, number in list(ways.items())[:MOST_KERNELS]]
     return "; ".join(shown) + ("; …" if len(ways) > MOST_KERNELS else "")
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import ipywidgets
@@ -12,7 +13,7 @@ from tritonsan_nb.render import markup, wording
 from tritonsan_nb.render.style import EXPLORER_STYLE, REPORT_STYLE
 from tritonsan_nb.report import Report
 from tritonsan_nb.results import LaunchResult, Summary, Witness
-from tritonsan_nb.widgets.kit import Kit
+from tritonsan_nb.widgets.kit import Kit, choices
 from tritonsan_nb.widgets.loops import LoopsTab
 from tritonsan_nb.widgets.profile import ProfileTab, SourceTab
 
@@ -37,9 +38,19 @@ class _Root(ipywidgets.VBox):
         return "Run this cell in a notebook to explore its loops, profile and source."
 
 
-def _launch_label(number: int, launch: LaunchResult) -> str:
-    config = f" · {wording.config_text(launch.config)}" if launch.config else ""
-    return f"{wording.MARKS[wording.launch_tone(launch)]} {number}: {wording.launch_title(launch)}{config}"
+def _launch_labels(launches: Sequence[LaunchResult]) -> list[str]:
+    """Each launch with its config, and with the arguments that tell it from other launches of its kernel."""
+    arguments = [{view.name: view.describe() for view in launch.views} for launch in launches]
+    values: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for launch, named in zip(launches, arguments):
+        for name, value in named.items():
+            values[launch.kernel, name].add(value)
+    labels = []
+    for number, (launch, named) in enumerate(zip(launches, arguments)):
+        telling = {name: value for name, value in named.items() if len(values[launch.kernel, name]) > 1}
+        title = f"{wording.MARKS[wording.launch_tone(launch)]} {number}: {wording.launch_title(launch)}"
+        labels.append(" · ".join(filter(None, [title, wording.config_text({**(launch.config or {}), **telling})])))
+    return labels
 
 
 def _stops(summary: Summary) -> list[_Stop]:
@@ -69,10 +80,10 @@ class Explorer:
         self._current: dict[int, tuple[int, Witness | None]] = {}
         """What each tab that has been opened shows."""
 
-        launches = [(_launch_label(number, launch), number) for number, launch in enumerate(summary.launches)]
+        launches = [(label, number) for number, label in enumerate(_launch_labels(summary.launches))]
         start = self._stops[0].launch if self._stops else 0
         self._launch = kit.dropdown("Launch", self._choose_launch, options=launches, value=start)
-        stops = [(stop.label, number) for number, stop in enumerate(self._stops)]
+        stops = choices((stop.label, number) for number, stop in enumerate(self._stops))
         self._finding = kit.dropdown("Finding", self._choose_finding, options=stops)
         self._witness = self._stops[0].witness if self._stops else None
         back = kit.make(ipywidgets.Button, {"width": "auto"}, description="Go to witness")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -83,6 +84,16 @@ class Kit:
             widget.close()
         self._widgets.clear()
         self._shared.clear()
+
+
+def choices(entries: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
+    """A dropdown's options, with repeated labels numbered: ipywidgets would take each for the first."""
+    seen: Counter[str] = Counter()
+    options = []
+    for label, value in entries:
+        seen[label] += 1
+        options.append((label if seen[label] == 1 else f"{label} #{seen[label]}", value))
+    return options
 
 
 def fill(widget: Widget, html: str) -> None:

@@ -7,7 +7,7 @@ from tritonsan_nb.render.loops import in_tree_order, loop_header, loop_tree
 from tritonsan_nb.render.point import tiles_html, variables_html
 from tritonsan_nb.report import LaunchReport
 from tritonsan_nb.results import LoopResult, Witness
-from tritonsan_nb.widgets.kit import Kit, Widget, fill, showing_failure
+from tritonsan_nb.widgets.kit import Kit, Widget, choices, fill, showing_failure
 
 OUTSIDE = -1
 """The loop picker's value for the accesses outside every loop."""
@@ -35,7 +35,7 @@ class LoopsTab:
         """Starts at the witness, or else at the first program's first iteration of the first innermost loop."""
         self._launch, self._result = launch, launch.result
         loops = in_tree_order(self._result)
-        labels = [(_loop_label(loop), loop.index) for loop in loops]
+        labels = choices((_loop_label(loop), loop.index) for loop in loops)
         self._loop.options = [*labels, ("outside every loop", OUTSIDE)]
         self._picker.children = [self._loop, self._formulas] if loops else []
         if witness:

@@ -53,13 +53,13 @@ class ProfileTab:
         fill(self._totals, _COUNTING)
         self.box.children = [self._totals]
         with showing_failure(self._totals, "count this launch"):
-            self._profile = launch.profile
+            self._result, self._profile = launch.result, launch.profile
             fill(self._totals, totals_html(self._profile))
             self._draw_tables()
             self.box.children = [self._totals, *(self._loop_part if launch.loops else []), *self._access_part]
 
     def _draw_tables(self) -> None:
-        fill(self._loops, loops_html(self._profile, self._loop_order.order, self._by_line.value))
+        fill(self._loops, loops_html(self._profile, self._result.loops, self._loop_order.order, self._by_line.value))
         fill(self._accesses, accesses_html(self._profile, self._access_order.order))
 
 
@@ -77,4 +77,4 @@ class SourceTab:
             profile = launch.profile
             fill(self._source, checks_html(result) + source_html(result, profile))
             legend = "The margin has each access's verdict for its bounds, and its bytes over the whole grid."
-            fill(self._status, markup.remark(legend + (f" Left out: {profile.left_out}" if profile.left_out else "")))
+            fill(self._status, markup.remark(f"{legend} {profile.left_out or ''}"))
