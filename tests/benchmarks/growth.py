@@ -113,18 +113,19 @@ def long_kernel(what):
 
 
 @triton.jit
-def count_up(counts, n, STEP: tl.constexpr = 1):
-    for start in range(0, n, 8192):
-        at = start + tl.arange(0, 8192)
+def count_up(counts, n, first, STEP: tl.constexpr = 1):
+    """`first` changes nothing but the loop's bounds, so each value of it needs a proof and a constraint of its own."""
+    for start in range(first, first + n, 128):
+        at = start - first + tl.arange(0, 128)
         tl.store(counts + at, tl.load(counts + at, mask=at < n) + STEP, mask=at < n)
 
 
-def _cell(lengths):
-    """A whole session, its report as text and HTML included."""
-    counts = torch.zeros(max(lengths), dtype=torch.int32)
-    expected = torch.bincount(torch.tensor(lengths)).flip(0).cumsum(0).flip(0)[1:].int()
+def _cell(firsts):
+    """A whole session with outputs, its report as text and HTML included."""
+    counts = torch.zeros(200, dtype=torch.int32)
     case = Case(
-        lambda: [count_up[(1,)](counts, n) for n in lengths], lambda: torch.testing.assert_close(counts, expected)
+        lambda: [count_up[(1,)](counts, 200, first) for first in firsts],
+        lambda: torch.testing.assert_close(counts, torch.full_like(counts, len(firsts))),
     )
     memory, start = Memory(), time.perf_counter()
     with sanitize() as report:
@@ -133,37 +134,45 @@ def _cell(lengths):
     figure = Figure(time.perf_counter() - start, memory.mib)
     ours.check_verdicts(case, report)
     ours.check_outputs(case)
-    if (seen := sum(launch.count for launch in report.launches)) != len(lengths):
-        raise Failure(f"wrong: {seen} launches reported of {len(lengths)}")
+    if (seen := sum(launch.count for launch in report.launches)) != len(firsts):
+        raise Failure(f"wrong: {seen} launches reported of {len(firsts)}")
     return figure
 
 
-def _blocks():
-    gc.collect()
-    return sys.getallocatedblocks()
-
-
 def launches(what):
-    """Launches that are all alike, or that each have a length of their own and so need their own proof."""
+    """Launches that are all alike, or all different."""
     ours.start()
     _cell([2, 3])
-    if what == "alike":
-        usual = _cell([100] * USUAL_LAUNCHES)
-        return _cell([100] * 10 * USUAL_LAUNCHES), usual
-    step = 10 * USUAL_LAUNCHES
-    usual = _cell(range(step // 2, step // 2 + USUAL_LAUNCHES))  # of the same mean length
-    ours.forget_verdicts()
-    larger = _cell(range(2, step + 2))
-    full = _blocks()
-    _cell(range(step + 2, step + 2 + USUAL_LAUNCHES))
-    kept = (_blocks() - full) / USUAL_LAUNCHES
-    counts = torch.zeros(8, dtype=torch.int32)
+    figures = []
+    for count in (USUAL_LAUNCHES, 10 * USUAL_LAUNCHES):
+        ours.forget_verdicts()
+        figures.append(_cell([2] * count if what == "alike" else range(2, count + 2)))
+    return figures[::-1]
+
+
+def caches():
+    """Their sizes and limits after more than they hold, and the Python objects that a further launch leaves behind."""
+    counts = torch.zeros(200, dtype=torch.int32)
+
+    def objects_after(firsts):
+        with sanitize(check_only=True) as report:
+            for first in firsts:
+                count_up[(1,)](counts, 200, first)
+        for launch in report.launches:
+            launch.loops[0].formula()
+        del report, launch
+        gc.collect()
+        return sys.getallocatedblocks()
+
     with sanitize(check_only=True):
-        for increment in range(limits.CACHED_KERNELS + 10):
-            count_up[(1,)](counts, 8, increment)
-    caches = {
+        for step in range(limits.CACHED_KERNELS + 10):
+            count_up[(1,)](counts, 200, 2, step)
+    enough = max(limits.CACHED_PROOFS, limits.CACHED_CONSTRAINTS) + USUAL_LAUNCHES
+    full = objects_after(range(2, enough))
+    kept = (objects_after(range(enough, enough + USUAL_LAUNCHES)) - full) / USUAL_LAUNCHES
+    sizes = {
         "proofs": (len(agenda._agendas), limits.CACHED_PROOFS),
         "kernels": (len(bind._kernels), limits.CACHED_KERNELS),
         "constraints": (ours._constraint.cache_info().currsize, limits.CACHED_CONSTRAINTS),
     }
-    return larger, usual, caches, kept
+    return sizes, kept

@@ -11,6 +11,7 @@ import statistics
 import sys
 import time
 import traceback
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -97,6 +98,7 @@ class Memory:
 def _child(pipe, job, args, environment):
     os.environ.update(environment)
     os.dup2(2, 1)  # Only the table goes to stdout.
+    warnings.filterwarnings("ignore", "tl.make_block_ptr is deprecated|Sparse CSR tensor support is in beta")
     module, function = job.split(".")
     try:
         pipe.send(getattr(__import__(module), function)(*args))

@@ -155,17 +155,27 @@ def length(bench):
 
 
 def launches(bench):
-    work, rows = "10,000 launches in a cell", []
-    for name in bench.chosen(("alike", "different")):
-        result = bench.ours("growth.launches", name)
-        rows.append(_grown(work, name, result, LINEAR, "1,000 launches", WORKING_MIB))
-        if name == "different" and not rows[-1].ours.problem:
-            *_, caches, kept = result
-            for cache, (size, limit) in caches.items():
-                rows.append(Row(work, f"cached {cache}", ratio=f"{size:,}", target=f"≤ {limit:,}", met=size <= limit))
-            # This one sees the caches that are not named above.
-            rows.append(Row(work, "objects kept per further launch", ratio=f"{kept:.2f}", target="< 1", met=kept < 1))
-    return rows
+    work = "10,000 launches in a cell"
+    return [
+        _grown(work, name, bench.ours("growth.launches", name), LINEAR, "1,000 launches", WORKING_MIB)
+        for name in bench.chosen(("alike", "different"))
+    ]
+
+
+def caches(bench):
+    work = "caches, overfilled"
+    if not bench.chosen(["caches"]):
+        return []
+    result = bench.ours("growth.caches")
+    if isinstance(result, str):
+        return [Row(work, "all", _figure(result), met=False)]
+    sizes, kept = result
+    rows = [
+        Row(work, name, ratio=f"{size:,} entries", target=f"≤ {limit:,}", met=size <= limit)
+        for name, (size, limit) in sizes.items()
+    ]
+    # This row sees the caches that are not named above.
+    return [*rows, Row(work, "left by a further launch", ratio=f"{kept:.2f} objects", target="< 1", met=kept < 1)]
 
 
 def slider(bench):
@@ -179,7 +189,6 @@ def slider(bench):
     return [Row(work, name, Figure(time), target=target, met=time <= SLIDER_SECONDS) for name, time in times.items()]
 
 
-SECTIONS = {
-    section.__name__: section
-    for section in (seven, ten, again, outputs, eager, first, gpu, huge, proof, executor, length, launches, slider)
-}
+_AGAINST_PEERS = (seven, ten, again, outputs, eager, first, gpu)
+_ALONE = (huge, proof, executor, length, launches, caches, slider)
+SECTIONS = {section.__name__: section for section in _AGAINST_PEERS + _ALONE}

@@ -197,7 +197,7 @@ def cross_entropy(
     for start in range(0, V, BLOCK):
         col = start + tl.arange(0, BLOCK)
         tile = tl.load(row + col, mask=col < V, other=float("-inf"))
-        if SMOOTHING:
+        if SMOOTHING > 0:
             aimed += SMOOTHING / V * tl.sum(tl.where(col < V, tile, 0.0), 0)
         higher = tl.maximum(peak, tl.max(tile, 0))
         total = total * tl.exp(peak - higher) + tl.sum(tl.exp(tile - higher), 0)
