@@ -171,7 +171,8 @@ def race(
         "store": "give each element to one program, or combine the values with an atomic",
         "atomic": "programs run in no fixed order: initialise the element before the launch",
     }[kind]
-    message = f"race between programs {_short(launch, witness)} and {_short(launch, rival)} on `{view.name}` ({view.describe()})"
+    programs = f"{_short(launch, witness)} and {_short(launch, rival)}"
+    message = f"race between programs {programs} on `{view.name}` ({view.describe()})"
     note = Note(f"program {_short(launch, rival)} {does} here, and nothing orders the two", other.span, rival)
     label = f"program {_short(launch, witness)} stores element {witness.offset}"
     return _finding(

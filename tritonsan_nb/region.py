@@ -25,7 +25,8 @@ class Region:
     @cached_property
     def _members(self) -> torch.Tensor:
         members = torch.zeros(1 + sum((size - 1) * stride for size, stride in self.levels), dtype=torch.bool)
-        members.as_strided(*zip(*self.levels)).fill_(True)
+        sizes, strides = zip(*self.levels)
+        members.as_strided(sizes, strides).fill_(True)
         return members
 
     def contains(self, offsets: Any) -> Any:

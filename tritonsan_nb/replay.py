@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import operator
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from tritonsan_nb import limits
-from tritonsan_nb.agenda import Agenda
+from tritonsan_nb.checking.agenda import Agenda
 from tritonsan_nb.clients.profile_tables import LANES, LOOPS, SECTORS, profile_of
 from tritonsan_nb.clients.profiler import Profiler
 from tritonsan_nb.clients.recorder import Recorded, Recorder
@@ -52,8 +52,14 @@ class Replay:
         return Memory(self._views, [Store(store.source, store.address, store.doubt) for store in self._stores], True)
 
     def _run(
-        self, ops: Collection[Op], memory: Memory, observer: Observer, seconds: float, program: int | None
+        self,
+        ops: Collection[Op],
+        memory: Memory,
+        observer: Observer,
+        seconds: float,
+        point: tuple[int, Mapping[int, int]] | None = None,
     ) -> None:
+        """`point` has a program and, by loop, the iteration to get to. Without it the whole grid runs."""
         agenda, launch = self._agenda, self._launch
         assert agenda is not None
         plan = plan_for(launch.kernel, agenda.completed(ops))
@@ -65,9 +71,10 @@ class Replay:
             for op in plan.needed.reads()
         )
         with plain_torch(), suppress(Recorded):
-            if program is None or shared:
+            if point is None or shared:
                 Run(job, batch=self._batch if shared else None)()
             else:
+                program, job.wanted_iterations = point
                 Run(job, range(program, program + 1))(estimate=False)
 
     def _record(self, program: Sequence[int], loop: int | None, iterations: Sequence[int], values: bool) -> Recorder:
@@ -79,7 +86,8 @@ class Replay:
         iterations = tuple(map(operator.index, iterations))
         if len(iterations) != len(path) - (not values):
             raise IndexError(
-                f"iterations needs {len(path) - (not values)} numbers, one for each loop from the outermost in, not {iterations}"
+                f"iterations needs {len(path) - (not values)} numbers, one for each loop from the outermost in, "
+                f"not {iterations}"
             )
         key = ((x, y, z), loop, iterations)
         if key not in self._cache:
@@ -96,10 +104,10 @@ class Replay:
                     if op.loops == path and (op.name in ACCESSES or op.name == "loop.variables")
                 ]
             forms = self._agenda.proof.loops[loop].closed_forms() if values and loop is not None else {}
-            memory = self._memory()
+            memory, goals = self._memory(), dict(zip(path, (*iterations, 0)))
             recorder = Recorder(memory, launch.number((x, y, z)), path, iterations, forms)
             try:
-                self._run(ops, memory, recorder, limits.POINT_SECONDS, launch.number((x, y, z)))
+                self._run(ops, memory, recorder, limits.POINT_SECONDS, (launch.number((x, y, z)), goals))
             except LimitError as error:
                 recorder.notes[str(error)] = None
             if len(self._cache) >= _CACHED_POINTS:
@@ -155,7 +163,7 @@ class Replay:
             profiler = Profiler(sectors=stage == SECTORS)
             ops = [op for op in agenda.everything if stage > LOOPS or op.name in CONTROL]
             try:
-                self._run(ops, self._memory(), profiler, max(deadline - time.monotonic(), 0), None)
+                self._run(ops, self._memory(), profiler, max(deadline - time.monotonic(), 0))
             except LimitError:
                 why = f"the launch is too large to count in {limits.REPLAY_SECONDS:g} s"
                 break

@@ -211,6 +211,8 @@ class LaunchResult:
     views: tuple[TensorView, ...]
     functions: tuple[Span, ...]
     """The whole definition of the kernel, and then of each device function that it calls."""
+    scalars: tuple[tuple[str, int | float | bool], ...] = ()
+    """The numbers that the user passed, constexprs included, by name."""
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,11 @@ from dataclasses import replace
 from typing import Literal
 from weakref import WeakKeyDictionary
 
-from tritonsan_nb.agenda import Agenda, agenda_for
+from tritonsan_nb.checking.agenda import Agenda, agenda_for
+from tritonsan_nb.checking.examine import Examination, Outcome, Progress
+from tritonsan_nb.checking.snapshots import Snapshots
+from tritonsan_nb.checking.verdicts import empty_result
 from tritonsan_nb.errors import SanitizerError
-from tritonsan_nb.examine import Examination, Outcome, Progress
 from tritonsan_nb.frontend.intercept import intercept
 from tritonsan_nb.hooks import Client
 from tritonsan_nb.host.memory import HostMemory
@@ -22,8 +24,6 @@ from tritonsan_nb.options import DEFAULT_TIMEOUT, Options
 from tritonsan_nb.replay import Replay
 from tritonsan_nb.report import LaunchReport, Report
 from tritonsan_nb.results import UNINITIALIZED
-from tritonsan_nb.snapshots import Snapshots
-from tritonsan_nb.verdicts import empty_result
 
 _lock = threading.RLock()
 """Launches from several threads take turns."""
@@ -56,6 +56,10 @@ class Session:
         for report in self._reports:
             if text not in report.notes:
                 report.notes.append(text)
+
+    def note_all(self, texts: Iterable[str]) -> None:
+        for text in texts:
+            self.note(text)
 
     def wants_gpu(self, launch: Launch) -> bool:
         return not self.check_only and "cuda" in launch.devices and "meta" not in launch.devices
@@ -180,7 +184,7 @@ def sanitize(
         session = Session(options, clients, host or stack.enter_context(HostMemory(tracks)), progress or _terminal_bar)
         _open.append(session)
         stack.callback(_open.remove, session)
-        stack.callback(lambda: [session.note(text) for text in gpu.notes()] if session.report.launches else None)
+        stack.callback(lambda: session.note_all(gpu.notes() if session.report.launches else ()))
         stack.enter_context(intercept(session))
         yield session.report
     if raise_on_error and not session.report.ok:

@@ -52,6 +52,8 @@ class Span:
     function: str = field(default="", compare=False)
     ignores: frozenset[str] = field(default=frozenset(), compare=False)
     """The kinds that a `# sanitize: ignore[KIND]` comment turns off for the statement."""
+    statement: int = field(default=0, compare=False)
+    """The first line of the statement."""
 
     @property
     def file(self) -> str:

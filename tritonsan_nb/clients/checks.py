@@ -24,6 +24,7 @@ from tritonsan_nb.results import ASSERTION, DIVISION_BY_ZERO, OUT_OF_BOUNDS, OVE
 _MADE_UP = (*BLIND, Cause.NEUTRALISED)
 _AFTER_A_FAULT = "it goes wrong only on a value that stands in for a faulty lane: fix the other finding first"
 _MOST_TICKETS = 1 << 62
+_PICTURES = 16
 
 
 class _Issue(NamedTuple):
@@ -32,6 +33,8 @@ class _Issue(NamedTuple):
     place: Place
     view: TensorView | None
     offsets: int
+    touch: Touch | None
+    """Kept for the picture, for the first few."""
 
 
 def _reason(taints: Mapping[Source, Tensor], lanes: Tensor | None = None) -> str | None:
@@ -120,7 +123,12 @@ class RunChecks(Observer):
     def _tickets(self, op: Op, frame: Frame, lanes: Tensor, touch: Touch | None = None) -> Tensor:
         """Numbers for the lanes, from which `_redeem` can make a witness if one of them turns out to matter."""
         kind, view = op.operands[0].type, touch.view if touch else None
-        issue = _Issue(Place.of(op, frame), view, view.storage_bytes // view.itemsize if view else 1)
+        issue = _Issue(
+            Place.of(op, frame),
+            view,
+            view.storage_bytes // view.itemsize if view else 1,
+            touch if len(self._issues) < _PICTURES else None,
+        )
         first = self._firsts[-1]
         self._issues.append(issue)
         self._firsts.append(first + kind.lanes * issue.offsets)
@@ -132,7 +140,7 @@ class RunChecks(Observer):
 
     def _redeem(self, ticket: int, program: int, sink: Op) -> None:
         number = bisect_right(self._firsts, ticket) - 1
-        (place, view, offsets), ledger = self._issues[number], self._ledger
+        (place, view, offsets, touch), ledger = self._issues[number], self._ledger
         lane, element = divmod(ticket - self._firsts[number], offsets)
         if view is None and ledger.fails(DIVISION_BY_ZERO, place.op):
             ledger.add(
@@ -140,7 +148,8 @@ class RunChecks(Observer):
             )
         elif view is not None and ledger.fails(UNINITIALIZED, place.op):
             witness = place.witness(self._launch, program, lane, element - view.start // view.itemsize)
-            ledger.add(findings.uninitialized(self._launch, place.op, view, witness, None, sink))
+            tile = touch and touch.tile(int(torch.searchsorted(touch.frame.programs, program)))
+            ledger.add(findings.uninitialized(self._launch, place.op, view, witness, tile, sink))
 
     def _reaches(self, sink: Op, frame: Frame, taints: Taints, active: Tensor | None, doubts: Taints) -> None:
         """Suspect lanes reach memory, an address or a branch. `doubts` is about whether they are active."""

@@ -132,7 +132,8 @@ def _advice(launch: Launch, accesses: list[Record], loops: list[Record]) -> Iter
             if row["max_trips"] >= max(_UNEVEN * mean, row["min_trips"] + _SHORT_LOOP):
                 yield Advice(
                     loop.span,
-                    f"Work is uneven: programs make from {row['min_trips']} to {row['max_trips']} trips, {mean:.1f} on average.",
+                    f"Work is uneven: programs make from {row['min_trips']} to {row['max_trips']} trips, "
+                    f"{mean:.1f} on average.",
                 )
 
 

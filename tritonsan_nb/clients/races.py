@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -58,6 +58,8 @@ class RaceCheck:
         self._shadows: dict[int, Shadow] = {}
         self._crowds: dict[int, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
         self._events: list[tuple[Place, TensorView]] = []
+        self._recent: deque[tuple[int, Touch]] = deque(maxlen=_PICTURES)
+        """The last stores with their times, for the picture of one that a later read races with."""
         self._given_up = False
 
     @property
@@ -91,7 +93,8 @@ class RaceCheck:
             return
         if len(self._events) >= limits.SHADOW_EVENTS or self._launch.programs >> 63 - _TIME_BITS - self._lane_bits:
             raise LimitError(
-                f"the race check follows {limits.SHADOW_EVENTS:,} executions of accesses: try a smaller launch, or --skip race"
+                f"the race check follows {limits.SHADOW_EVENTS:,} executions of accesses: "
+                "try a smaller launch, or --skip race"
             )
         self._events.append((Place.of(op, touch.frame), view))
         positions, index = touch.active()
@@ -106,6 +109,7 @@ class RaceCheck:
             kept = (positions, index) if sound is None else (positions[sound], index[sound])
             lanes = self._lanes(touch, *map(array, kept))
             if op.name == "tt.store":
+                self._recent.append((len(self._events), touch))
                 self._store(lanes, kept[0])
             else:
                 self._read(lanes)
@@ -143,7 +147,7 @@ class RaceCheck:
         return rivals
 
     def _enter(self, lanes: _Lanes, pair: tuple[np.ndarray, np.ndarray], free: np.ndarray) -> np.ndarray:
-        """Record the lanes in the first of a pair where it is `free`, else in the second. Returns the first's entries."""
+        """Record the lanes in the first of a pair where it is `free`, else in the second. Returns the first's."""
         shadow, slots, entries = lanes.shadow, lanes.slots, lanes.entries
         shadow.use(pair[0])[slots[free]] = entries[free]
         first = pair[0][slots]

@@ -138,7 +138,7 @@ class Accesses:
         if not touch.idle and (bounds or touch.view is None):
             if touch.view is None:
                 touch.outside = both(touch.asked, torch.ones((1,) * len(touch.shape), dtype=torch.bool))
-            elif (inside := touch.inside(region_of(touch.view, bounds))) is not None:
+            elif (inside := touch.inside(region_of(touch.view, bounds or "storage"))) is not None:
                 outside = both(touch.asked, ~inside)
                 touch.outside = outside if some(outside) else None
         for faulty in (touch.outside, touch.wrapped):
@@ -169,6 +169,7 @@ class Accesses:
         positions, index = touch.active()
         flat = [value.expand(touch.shape).reshape(-1).index_select(0, positions) for value in values]
         before = buffer.index_select(0, index)
+        old: Tensor | None
         if op.name == "tt.atomic_cas":
             old = atomics.compare_and_swap(buffer, index, *flat)
         else:

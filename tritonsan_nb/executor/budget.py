@@ -27,7 +27,7 @@ class Budget:
         self._began = time.monotonic()
         self._next_report = self._began + _QUIET_SECONDS
         self._reported = False
-        self._expected = 1
+        self._expected, self._share = 1, 0.0
         self.finished = 0.0
         """The share of the programs that have ended."""
 
@@ -54,7 +54,12 @@ class Budget:
         if self._progress and now >= self._next_report:
             self._next_report, self._reported = now + _REPORT_SECONDS, True
             by_work = self._lanes / self._expected
-            self._progress(max(self.finished, by_work if by_work < 1 else 0.0))
+            self._share = max(self._share, self.finished, by_work if by_work < 1 else 0.0)
+            self._progress(self._share)
+
+    def is_late(self) -> bool:
+        """Whether a replay has used half of its time."""
+        return self._seconds is not None and time.monotonic() - self._began > self._seconds / 2
 
     def close(self) -> None:
         if self._progress and self._reported:

@@ -23,6 +23,7 @@ from tritonsan_nb.executor.values import (
     everywhere,
     mark,
     marks,
+    plain,
 )
 from tritonsan_nb.ir.nodes import Kernel, Op, Type, Value
 
@@ -100,17 +101,15 @@ def compute(
         source = Source(Cause.UNKNOWN, f"{describe(op)} at {op.span} cannot run on the CPU")
         return [unknown(result.type, source) for result in op.results]
     chained = bool(signs) and any(result in signs for result in op.results)
-    if not any(type(operand) is Marked for operand in operands):
-        if not (chained and wraps.can_wrap(op)) or wraps.stays_in_range(op, operands, signs[op.results[0]]):
-            return _unmarked(step, operands, memory)
+    values = [plain(operand) for operand in operands]
+    may_wrap = chained and wraps.can_wrap(op) and not wraps.stays_in_range(op, values, signs[op.results[0]])
+    if not may_wrap and Marked not in map(type, operands):
+        return _unmarked(step, operands, memory)
     given = [marks(operand) for operand in operands]
-    values = [operand.value for operand in given]
     results = _unmarked(step, values, memory)
     excesses: Sequence[Tensor | None] = [None] * len(results)
-    if chained:
-        exact = all(operand.excess is None for operand in given)
-        if not exact or (wraps.can_wrap(op) and not wraps.stays_in_range(op, values, signs[op.results[0]])):
-            excesses = wraps.excess_of(kernel, op, step.rule, given, results, signs)
+    if may_wrap or (chained and any(operand.excess is not None for operand in given)):
+        excesses = wraps.excess_of(kernel, op, step.rule, given, results, signs)
     culprit = next((operand.culprit for operand in given if operand.excess is not None), op)
     spread = taints.spread(op, step.rule, given)
     return [mark(result, own, excess, culprit) for result, own, excess in zip(results, spread, excesses)]

@@ -7,7 +7,7 @@ which it waits.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -18,11 +18,13 @@ from tritonsan_nb.errors import LimitError
 from tritonsan_nb.executor.accesses import Accesses, Guards
 from tritonsan_nb.executor.budget import Budget
 from tritonsan_nb.executor.compute import compute, unknown
+from tritonsan_nb.executor.course import Course, rows_of
 from tritonsan_nb.executor.memory import Memory
 from tritonsan_nb.executor.observer import Observer
 from tritonsan_nb.executor.plan import Plan, Step
 from tritonsan_nb.executor.printing import Printer
 from tritonsan_nb.executor.rules import torch_dtype
+from tritonsan_nb.executor.skipping import TOO_FAR, skipped
 from tritonsan_nb.executor.touch import every, some
 from tritonsan_nb.executor.values import (
     BLIND,
@@ -46,8 +48,8 @@ from tritonsan_nb.ir.nodes import ACCESSES, ASSERTIONS, CONTROL, DIVISIONS, Bloc
 from tritonsan_nb.launch import Launch
 
 Waits = Iterator[Op]
-_STUCK_EVERY = 64
-"""Iterations of a `while` between looks at whether it still changes anything."""
+_LOOK_EVERY = 64
+"""Iterations between looks at whether a `while` still changes anything, or whether a replay can jump ahead."""
 
 
 @dataclass
@@ -63,14 +65,12 @@ class Job:
     clients: Sequence[Client] = ()
     trips: Mapping[Op, int] = field(default_factory=dict)
     """About how many trips each loop makes, for the loops that are known to end."""
+    wanted_iterations: Mapping[int, int] = field(default_factory=dict)
+    """By loop, the iteration that a replay of one program is after. The ones before it may be skipped."""
 
 
 def endless(op: Op, why: str) -> LimitError:
     return LimitError(f"the loop `{op.span.text}` at {op.span} {why}")
-
-
-def _rows(flags: Tensor) -> Tensor:
-    return flags.nonzero().view(-1)
 
 
 class Machine:
@@ -138,17 +138,15 @@ class Machine:
         below = (1, grid[0], grid[0] * grid[1])[axis]
         return (frame.programs // below % grid[axis]).int()
 
+    def _context(self, op: Op, frame: Frame) -> LoopContext:
+        return LoopContext(self.kernel.loops[op.attrs["loop"]], programs=frame.programs, outer=frame.loops)
+
     def _static_marker(self, op: Op, frame: Frame) -> None:
         if op.name == "static.enter":
             values = op.attrs["values"]
             bounds = torch.tensor([values.start, values.stop, values.step, len(values)])[:, None].expand(4, frame.size)
-            loop = LoopContext(
-                self.kernel.loops[op.attrs["loop"]],
-                *bounds[:3],
-                trips=bounds[3],
-                programs=frame.programs,
-                outer=frame.loops,
-            )
+            loop = self._context(op, frame)
+            loop.start, loop.stop, loop.step, loop.trips = bounds
             self._static[loop] = LoopIter(
                 loop.loop_site, loop, iter(lambda: loop.value is not None, False), self.clients
             )
@@ -185,11 +183,14 @@ class Machine:
         if source is None or not self.job.memory.keep_aside:
             return False
         if any(inner in self.plan.wanted.writes for region in op.regions for inner in region.walk()):
-            changing = self.job.guards.changing
-            for storage in range(len(self.job.memory.stores)) if changing is None else changing:
-                self.job.memory.forget(storage, source.detail)
+            self._forget_outputs(source)
         frame.update({result: unknown(result.type, source) for result in op.results})
         return True
+
+    def _forget_outputs(self, why: Source) -> None:
+        changing = self.job.guards.changing
+        for storage in range(len(self.job.memory.stores)) if changing is None else changing:
+            self.job.memory.forget(storage, why.detail)
 
     @staticmethod
     def _finish(frame: Frame, results: list[Value], values: list[Any], doubts: list[Source]) -> None:
@@ -210,7 +211,7 @@ class Machine:
             self._finish(frame, results, [frame[value] for value in yields[not taken]], doubts)
             return
         pieces = []
-        for region, outputs, rows in zip(op.regions, yields, (_rows(condition), _rows(~condition))):
+        for region, outputs, rows in zip(op.regions, yields, (rows_of(condition), rows_of(~condition))):
             part = frame.narrow(rows)
             yield from self.block(region, part)
             pieces.append([(rows, part[value]) for value in outputs])
@@ -227,15 +228,7 @@ class Machine:
         bits = op.regions[0].args[0].type.bits
         if bits < 64 and some((low + trips * stride) >= 1 << bits - 1):
             raise endless(op, f"never ends, because its counter wraps in {bits} bits. Make its bounds tl.int64")
-        return LoopContext(
-            self.kernel.loops[op.attrs["loop"]],
-            start,
-            stop,
-            step,
-            trips=trips,
-            programs=frame.programs,
-            outer=frame.loops,
-        )
+        return replace(self._context(op, frame), start=start, stop=stop, step=step, trips=trips)
 
     def _for(self, op: Op, frame: Frame) -> Waits:
         doubts: list[Source] = []
@@ -244,21 +237,24 @@ class Machine:
             return
         arguments, initial, yields, results = self._wanted(body.args[1:], op.operands[3:], body.yields, op.results)
         counter, dtype = body.args[0], torch_dtype(body.args[0].type.element)
-        course = _Course(frame, loop, [frame[value] for value in initial])
+        course = Course(frame, loop, [frame[value] for value in initial])
         ends = sorted(set(loop.trips.tolist()))
-        self.job.budget.expect(ends[-1] * (1 + len(self.plan.steps[body])), 0)
+        goal = min(self.job.wanted_iterations.get(loop.info.index, -1), ends[-1] - 1)
+        if goal < 0:
+            self.job.budget.expect(ends[-1] * (1 + len(self.plan.steps[body])), 0)
         bounds = (loop.start, loop.stop, loop.step, loop.trips)
         loop.start, loop.stop, loop.step, loop.trips = (bound.expand(frame.size) for bound in bounds)
 
         def trips() -> Iterator[Tensor]:
             nonlocal bounds
-            done = 0
             for end in ends:
-                for loop.iteration in range(done, end):
+                while loop.iteration + 1 < end:
+                    loop.iteration += 1
+                    if loop.iteration < goal and loop.iteration % _LOOK_EVERY == 1:
+                        loop.iteration += self._skip(body, course, arguments, yields, goal - loop.iteration)
                     value = bounds[0] + loop.iteration * bounds[2] if loop.iteration else bounds[0]
                     loop.value = value.expand(course.frame.size)
                     yield value
-                done = end
                 if end != ends[-1]:
                     kept = course.keep(bounds[3] > end)
                     bounds = tuple(take(bound, kept) for bound in bounds)
@@ -272,6 +268,22 @@ class Machine:
             course.values = [part[value] for value in yields]
         self._finish(frame, results, course.end(), doubts)
 
+    def _skip(self, body: Block, course: Course, arguments: list[Value], yields: list[Value], trips: int) -> int:
+        """Jump over some trips if that loses nothing, or if time is running out. Returns how many were skipped."""
+        late, writes = self.job.budget.is_late(), any(op in self.plan.wanted.writes for op in body.walk())
+        carried = list(zip(arguments, yields, course.values))
+        later = (
+            None
+            if writes and not late
+            else skipped(self.plan.steps[body], carried, body.args[0], trips, course.frame, late)
+        )
+        if later is None:
+            return 0
+        if writes:
+            self._forget_outputs(TOO_FAR)
+        course.values = later
+        return trips
+
     def _while(self, op: Op, frame: Frame) -> Waits:
         test, body = op.regions
         arguments, initial, yields = self._wanted(test.args, op.operands, body.yields)
@@ -279,8 +291,8 @@ class Machine:
             at for at, pair in enumerate(zip(op.results, body.args)) if not self.plan.needed.values.isdisjoint(pair)
         ]
         passed, results, received = ([group[at] for at in places] for group in (test.yields[1:], op.results, body.args))
-        loop = LoopContext(self.kernel.loops[op.attrs["loop"]], programs=frame.programs, outer=frame.loops)
-        course = _Course(frame, loop, [frame[value] for value in initial])
+        loop = self._context(op, frame)
+        course = Course(frame, loop, [frame[value] for value in initial])
         doubts: list[Source] = []
         lost = False
         again = LoopIter(loop.loop_site, loop, iter(lambda: loop.value is not None, False), self.clients)
@@ -310,46 +322,13 @@ class Machine:
         if not lost:
             self._finish(frame, results, values, list(dict.fromkeys(doubts)))
 
-    def _watch(self, op: Op, steps: int, before: tuple[list[Any], int], course: _Course) -> None:
+    def _watch(self, op: Op, steps: int, before: tuple[list[Any], int], course: Course) -> None:
         """End a `while` that will not."""
         if op in self.job.trips:
             return
         lanes = sum(self.plan.lanes[region] for region in op.regions) * course.frame.size
         if steps >= limits.WHILE_STEPS or steps * lanes >= limits.WHILE_LANES:
             raise endless(op, f"has not ended after {steps:,} iterations, which is its budget. Check its condition")
-        if steps % _STUCK_EVERY == 0 and op not in self._waiting and before[1] == self.job.memory.changes:
-            if all(_same(old, new) for old, new in zip(before[0], course.values)):
-                raise endless(op, "never ends: an iteration changes nothing. Check its condition")
-
-
-def _same(a: Any, b: Any) -> bool:
-    a, b = plain(a), plain(b)
-    a, b = (dense(x.offset if type(x) is Pointer else x) for x in (a, b))
-    return a.shape == b.shape and torch.equal(a, b)
-
-
-class _Course:
-    """The programs that are still in a loop with what they carry, and what those that have left carried out."""
-
-    def __init__(self, outer: Frame, loop: LoopContext, values: list[Any]) -> None:
-        self._outer, self._loop, self._rows = outer, loop, None
-        self._left: list[list[tuple[Tensor, Any]]] = []
-        self._loops = outer.loops
-        self.frame, self.values = outer, values
-        outer.loops += (loop,)
-
-    def keep(self, stays: Tensor) -> Tensor:
-        kept, gone = _rows(stays), _rows(~stays)
-        rows = torch.arange(self._outer.size) if self._rows is None else self._rows
-        self._left.append([(rows[gone], take(value, gone)) for value in self.values])
-        self._rows = rows[kept]
-        self.frame, self.values = self._outer.narrow(self._rows), [take(value, kept) for value in self.values]
-        self._loop.programs = self.frame.programs
-        return kept
-
-    def end(self) -> list[Any]:
-        self._outer.loops = self._loops
-        if self._rows is None:
-            return self.values
-        pieces = zip(*self._left, [(self._rows, value) for value in self.values])
-        return [merge(piece, self._outer.size) for piece in pieces]
+        quiet = steps % _LOOK_EVERY == 0 and op not in self._waiting and before[1] == self.job.memory.changes
+        if quiet and course.carries(before[0]):
+            raise endless(op, "never ends: an iteration changes nothing. Check its condition")

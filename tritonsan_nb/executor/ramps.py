@@ -43,6 +43,11 @@ def widen(a: Ramp | Tensor) -> Ramp | Tensor:
     return Ramp(a.base, a.steps, a.shape, torch.int64) if a.fits() else a.tensor().long()
 
 
+def narrow(a: Ramp | Tensor) -> Ramp | Tensor:
+    """Truncate to int32."""
+    return Ramp(a.base, a.steps, a.shape, torch.int32) if isinstance(a, Ramp) else a.int()
+
+
 def _multiply(op: Op, a: Any, b: Any) -> Any:
     a, b = (a, b) if isinstance(a, Ramp) else (b, a)
     return scale(a, int(b)) if isinstance(b, Tensor) and b.numel() == 1 else None
@@ -87,6 +92,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "arith.remsi": _remainder,
     "arith.extsi": _extend,
     "arith.extui": _extend,
+    "arith.trunci": lambda op, a: narrow(a) if op.type.bits == 32 else None,
     "arith.cmpi": _compare,
     "tt.broadcast": lambda op, a: Ramp(a.base, a.steps, op.type.shape, a.dtype),
     "tt.expand_dims": _expand_dims,

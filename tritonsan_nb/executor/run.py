@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 import torch
 
@@ -11,7 +13,24 @@ from tritonsan_nb.executor.machine import Job, Machine, Waits, endless
 from tritonsan_nb.executor.rules import torch_dtype
 from tritonsan_nb.executor.values import Frame, Pointer
 from tritonsan_nb.ir.effects import synchronisation
+from tritonsan_nb.ir.nodes import Value
 from tritonsan_nb.launch import TensorView
+
+_PARALLEL_LANES = 1 << 15
+"""PyTorch spreads no smaller operation over threads."""
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """A batch is sized for one core's cache and gains little from threads. And where the cores are busy, as they are
+    on a shared machine, each operation waits a whole time slice for its threads, which makes a run 30 times slower.
+    """
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 class Run:
@@ -24,7 +43,7 @@ class Run:
         self.batch = 1 if waits else batch or job.plan.batch
         self.began = False
         self._ended = 0
-        self._parameters = {}
+        self._parameters: dict[Value, Pointer | torch.Tensor] = {}
         views = iter(range(len(job.launch.arguments)))
         for parameter, argument in zip(job.launch.kernel.body.args, job.launch.arguments):
             if isinstance(argument, TensorView):
@@ -42,8 +61,10 @@ class Run:
             job.budget.expect(steps * -(-count // self.batch), lanes * count)
         self.began = True
         self.machine.clients.before_launch(job.launch)
+        threaded = min(count, self.batch) * job.plan.widest >= _PARALLEL_LANES and torch.get_num_threads() > 1
         try:
-            self._schedule()
+            with _one_thread() if threaded else nullcontext():
+                self._schedule()
         finally:
             job.budget.close()
             job.memory.flush()

@@ -154,10 +154,17 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def _frame_at(span: Span, inner: TracebackType | None) -> TracebackType:
     """A traceback entry for a line of a kernel, which Python itself never ran."""
-    code = compile("\n" * (span.line - 1) + "import sys; frame = sys._getframe()", span.source.path, "exec")
-    names: dict[str, Any] = {}
-    exec(code.replace(co_name=span.function), names)
-    return TracebackType(inner, names.pop("frame"), -1, span.line)
+    text, tree = span.source.line(span.line), ast.parse("raise LookupError")
+    for node in ast.walk(tree.body[0]):
+        node.lineno = node.end_lineno = span.line  # type: ignore[attr-defined]
+        node.col_offset, node.end_col_offset = len(text) - len(text.lstrip()), len(text.rstrip().encode())  # type: ignore[attr-defined]
+    try:
+        exec(compile(tree, span.source.path, "exec").replace(co_name=span.function), {})
+    except LookupError as error:
+        entry = error.__traceback__ and error.__traceback__.tb_next
+    assert entry is not None
+    # It needs a real instruction index: IPython's traceback printer loops for ever on -1.
+    return TracebackType(inner, entry.tb_frame, entry.tb_lasti, span.line)
 
 
 def _explained(error: CompilationError, marks: Marks, source: Any, backend: Any, options: Any) -> Exception:

@@ -103,6 +103,7 @@ class Rewriter(ast.NodeTransformer):
         self._source = read_source(function.fn.__code__.co_filename, self._line_offset + 1, text)
         self._comments = self._ignore_comments(function.src) if "sanitize:" in function.src else {}
         self._ignores: frozenset[str] = frozenset()
+        self._statement = 1
 
     def _ignore_comments(self, text: str) -> dict[int, frozenset[str]]:
         found = {}
@@ -130,6 +131,7 @@ class Rewriter(ast.NodeTransformer):
             self._column(last.end_lineno, last.end_col_offset),
             self._name,
             self._ignores,
+            self._line_offset + self._statement,
         )
 
     def visit(self, node: Any) -> Any:
@@ -142,6 +144,7 @@ class Rewriter(ast.NodeTransformer):
         if isinstance(node, ast.stmt) and self._comments and not isinstance(node, ast.FunctionDef):
             lines = range(node.lineno, last.end_lineno + 1)  # type: ignore[operator]
             self._ignores = frozenset().union(*(self._comments.get(line, ()) for line in lines))
+        self._statement = node.lineno if isinstance(node, ast.stmt) else self._statement
         span = self._span(node, last)
         if isinstance(node, ast.FunctionDef):
             self._marks.functions.append(span)

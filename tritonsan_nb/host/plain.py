@@ -11,6 +11,10 @@ import torch
 @contextmanager
 def plain_torch() -> Iterator[None]:
     """Turn off function and dispatch modes (a default device is one), autocast and autograd in this thread."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch._C._DisableAutocast():
-        with torch.no_grad():
-            yield
+    with (
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableTorchDispatch(),
+        torch._C._DisableAutocast(),
+        torch.no_grad(),
+    ):
+        yield

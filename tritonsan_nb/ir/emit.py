@@ -13,9 +13,7 @@ from tritonsan_nb.ir.nodes import REARRANGEMENTS, AccessInfo, Block, Op, Type, V
 from tritonsan_nb.sites import Span
 
 BOOL = Type("i1")
-_SHARED = frozenset(
-    {"tt.splat", "tt.broadcast", "tt.expand_dims", "tt.make_range", "tt.get_program_id", "arith.extsi", "arith.cmpi"}
-)
+_SHARED = frozenset({"tt.splat", "tt.broadcast", "tt.expand_dims", "tt.make_range", "arith.extsi", "arith.cmpi"})
 """No finding points at these, so equal ones may be merged."""
 _NO_OPS = frozenset({"arith.bitcast", "tt.bitcast", "tt.reshape", "tt.broadcast"})
 
@@ -28,10 +26,9 @@ class Emitter:
         self.loops: tuple[int, ...] = ()
         self.copy: tuple[tuple[int, int], ...] = ()
         self.library = False
-        self.constants: dict[object, Op] = {}
-        """They belong at the head of the kernel, once each."""
+        self.head: dict[object, Op] = {}
+        """Constants and program ids, which belong at the head of the kernel, once each."""
         self.accesses: dict[object, AccessInfo] = {}
-        self._count = 0
         self._depth = 0
         self._shared: ChainMap[object, Value] = ChainMap()
 
@@ -43,12 +40,6 @@ class Emitter:
         attrs: dict[str, Any] | None = None,
         regions: Sequence[Block] = (),
     ) -> Op:
-        self._count += 1
-        if self._count > limits.OPERATIONS:
-            raise LimitError(
-                f"the kernel has more than {limits.OPERATIONS:,} operations once its calls are inlined and its "
-                f"static loops unrolled ({self.span}). Use range in place of a long tl.static_range"
-            )
         op = Op(name, list(operands), [], attrs or {}, list(regions), self.span, self.calls, self.loops, self.copy)
         op.library = self.library
         op.results = [Value(kind, op) for kind in types]
@@ -61,6 +52,8 @@ class Emitter:
     def value(self, name: str, operands: Sequence[Value], kind: Type, /, **attrs: Any) -> Value:
         if name in _NO_OPS and operands[0].type == kind:
             return operands[0]
+        if name in ("tt.get_program_id", "tt.get_num_programs"):  # at the head, so that a combiner can read them too
+            return self._at_head((name, attrs["axis"]), name, kind, attrs)
         if name not in _SHARED:
             return self.op(name, operands, [kind], attrs).results[0]
         source = operands[0].op if name in REARRANGEMENTS else None
@@ -83,11 +76,14 @@ class Emitter:
             self.op("static.exit", [], (), {"loop": loop})
 
     def constant(self, number: float, kind: Type) -> Value:
-        key = (repr(number), kind)
-        if key not in self.constants:
-            self.constants[key] = self.op("arith.constant", [], [kind], {"value": number})
+        return self._at_head((repr(number), kind), "arith.constant", kind, {"value": number})
+
+    def _at_head(self, key: object, name: str, kind: Type, attrs: dict[str, Any]) -> Value:
+        if key not in self.head:
+            op = self.head[key] = self.op(name, [], [kind], attrs)
+            op.loops = op.copy = ()
             self.block.ops.pop()
-        return self.constants[key].results[0]
+        return self.head[key].results[0]
 
     def access(
         self, name: str, operands: Sequence[Value], types: Sequence[Type], attrs: dict[str, Any], masked: bool

@@ -23,6 +23,7 @@ _PREDICATES = {
     ),
 }
 _UPDATES = ("", "and", "or", "xor", "add", "fadd", "max", "min", "umax", "umin", "exch")
+_FREE = ("tt.func", "tt.return", "arith.constant", "ub.poison", "cf.br")
 _BARRIERS = ("gpu.barrier", "ttg.barrier", "ttg.local_barrier")
 
 
@@ -195,11 +196,27 @@ class _Reader:
         return emit.op(raw.name, operands, types, attrs, regions).results
 
 
+def _inlined_size(op: RawOp, functions: dict[str, RawOp], sizes: dict[str, int]) -> int:
+    if op.name != "tt.call":
+        inner = (part for region in op.regions for block in region for part in block.ops)
+        return (op.name not in _FREE) + sum(_inlined_size(part, functions, sizes) for part in inner)
+    callee = op.attrs["callee"]
+    if callee not in sizes:
+        sizes[callee] = limits.OPERATIONS + 1  # a function that calls itself has no end
+        sizes[callee] = _inlined_size(functions[callee], functions, sizes)
+    return sizes[callee]
+
+
 def read_kernel(text: str, marks: Marks) -> Kernel:
     functions = parse_functions(text)
     entry = next(function for function in functions.values() if function.attrs.get("sym_visibility") == "public")
+    if _inlined_size(entry, functions, {}) > limits.OPERATIONS:
+        raise LimitError(
+            f"the kernel has more than {limits.OPERATIONS:,} operations once its calls are inlined and its static "
+            f"loops unrolled ({marks.functions[0]}). Use range in place of recursion or a long tl.static_range"
+        )
     reader = _Reader(functions, marks)
     body = reader.region(entry.regions[0])
-    body.ops[:0] = reader.emit.constants.values()
+    body.ops[:0] = reader.emit.head.values()
     accesses = tuple(reader.emit.accesses.values())
     return Kernel(marks.functions[0].function, body, tuple(reader.loops.values()), accesses, tuple(marks.functions))

@@ -17,7 +17,7 @@ _LONGEST_FORM = 120
 _DEEPEST = 5
 
 
-def _atom(atom: Atom, names: Mapping[Atom, str]) -> str:
+def _atom(atom: Atom, names: Mapping[Atom | None, str]) -> str:
     if atom.kind == "variable":
         return names.get(atom, atom.name)
     parts = [show(arg, names) for arg in atom.args]
@@ -34,7 +34,7 @@ def _atom(atom: Atom, names: Mapping[Atom, str]) -> str:
     return f"{'where' if atom.kind == 'select' else atom.kind}({', '.join(parts)})"
 
 
-def show(term: Term, names: Mapping[Atom, str]) -> str:
+def show(term: Term, names: Mapping[Atom | None, str]) -> str:
     parts = [(factor, _atom(atom, names)) for atom, factor in term.parts.items()]
     pieces = [(f, text if abs(f) == 1 else f"{abs(f)}·{text}") for f, text in parts]
     if term.const or not pieces:

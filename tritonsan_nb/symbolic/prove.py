@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -36,8 +37,8 @@ from tritonsan_nb.symbolic.witness import coordinates, tile_at, witness_at
 
 # Seconds for one query, within the launch's timeout. Where the executor can decide too, a long wait buys nothing.
 _PATIENCE_WITH_DATA = 0.1
-_PATIENCE_FOR_RACES = 0.5
-_PATIENCE = 1.0
+_PATIENCE = 0.3
+_FEW_POINTS = 1 << 30
 _SMALL_STORAGE = 1 << 24
 """Bytes. The executor settles a race on so little sooner than z3 does."""
 
@@ -71,7 +72,6 @@ class _Prover:
     def __init__(self, launch: Launch, options: Options) -> None:
         self.launch, self.options = launch, options
         self.solver = Solver(options.timeout)
-        self.patience = options.timeout / 2 if "meta" in launch.devices else _PATIENCE
         self.walk = Walk(launch)
         self.proof = Proof()
         self.touches: dict[int, list[Touch]] = defaultdict(list)
@@ -82,6 +82,13 @@ class _Prover:
     def on(self, kind: str, op: Op) -> bool:
         return kind not in self.options.skip and not op.ignores(kind)
 
+    def patience(self, condition: Term) -> float:
+        """The seconds that one query may take."""
+        if condition.opaque:
+            return _PATIENCE_WITH_DATA
+        points = math.prod(atom.hi + 1 for atom in condition.variables if not atom.name.endswith("_other"))
+        return _PATIENCE if points <= _FEW_POINTS else self.options.timeout / 2
+
     def leave(self, kind: str, op: Op, why: Why) -> None:
         if self.proof.open[kind].get(op) is not Why.FAULTY:
             self.proof.open[kind][op] = why
@@ -89,8 +96,7 @@ class _Prover:
     def search(self, kind: str, visit: Visit, fault: Term) -> Point | None:
         """A point where the fault really occurs. If there may be one and none is certain, the check is left open."""
         loops = [loop for loop in visit.loops if loop.trips and loop.kind in ("range", "tl.range")]
-        patience = _PATIENCE_WITH_DATA if fault.opaque else self.patience
-        answer = self.solver.find(fault, lambda: map(self.walk.client.constraint, loops), patience)
+        answer = self.solver.find(fault, lambda: map(self.walk.client.constraint, loops), self.patience(fault))
         if answer is Answer.IMPOSSIBLE:
             return None
         if isinstance(answer, Answer) or fault.opaque or not holds(fault, answer):
@@ -173,7 +179,7 @@ class _Prover:
             # Only a wrapped lane can be outside. That is no second finding, and no proof either.
             if self.proof.open[OVERFLOW][op] is not Why.FAULTY:
                 self.leave(OUT_OF_BOUNDS, op, self.proof.open[OVERFLOW][op])
-            elif self.solver.find(outside, tuple, self.patience) is not Answer.IMPOSSIBLE:
+            elif self.solver.find(outside, tuple, self.patience(outside)) is not Answer.IMPOSSIBLE:
                 self.leave(OUT_OF_BOUNDS, op, Why.FAULTY)
 
     def division(self, visit: Visit) -> None:
@@ -206,7 +212,7 @@ class _Prover:
             return
         for touches in self.touches.values():
             pairs = possible_races(launch, touches)
-            if pairs is None or not all([self.settle_race(*pair) for pair in pairs]):
+            if pairs is None or [pair for pair in pairs if not self.settle_race(*pair)]:
                 data = any(touch.address.opaque or touch.facts.condition.opaque for touch in touches)
                 for touch in touches:
                     self.leave(RACE, touch.visit.op, Why.DATA if data else Why.SOLVER)
@@ -229,7 +235,7 @@ class _Prover:
             *(terms.below(distance, other.width), terms.below(-distance, store.width)),
             negation(all_of(*(terms.is_zero(pid - second(pid)) for pid in program_ids(launch)))),
         )
-        answer = self.solver.find(meet, tuple, self.patience if "meta" in launch.devices else _PATIENCE_FOR_RACES)
+        answer = self.solver.find(meet, tuple, self.patience(meet))
         if isinstance(answer, Answer):
             return answer is Answer.IMPOSSIBLE
         # Two stores may write one value, and a lock may order two accesses. Only a run can tell.

@@ -53,7 +53,7 @@ class Facts:
             for fact in (*self._linear, *(fact for atom in current.parts for fact in _definition(atom))):
                 if fact in used:
                     continue
-                ratios = {}
+                ratios: dict[tuple[int, int], None] = {}
                 for atom, own in fact.parts.items():
                     factor = current.parts.get(atom, 0)
                     if factor * own > 0:

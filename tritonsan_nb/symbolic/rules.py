@@ -77,7 +77,7 @@ class Environment:
         return sym.unwrapped(value.type, signed) if self.signs.get(value) == signed else self.actual(value, signed)
 
     def passed_on(self, value: Value, result: Value) -> Sym:
-        """A value as the source of `result`, which is a copy of it: with an ideal only if that has the result's sign."""
+        """The value that `result` copies. It keeps its ideal only if the two are read with one sign."""
         sym = self[value]
         return sym if self.signs.get(value) == self.signs.get(result) else Sym(sym.term, None, sym.origin)
 

@@ -59,7 +59,7 @@ def _corner(condition: Term, variables: list[Atom]) -> Point | None:
 
 
 def earliest(condition: Term, point: Point, order: Sequence[Atom]) -> Point:
-    """Lower each variable in turn for as long as the condition holds, which gives the witness that is easiest to read."""
+    """Lower each variable in turn while the condition holds, which gives the witness that is easiest to read."""
     for atom in order:
         low, high = atom.lo, point.setdefault(atom, atom.lo)
         middle = low

@@ -145,8 +145,8 @@ class Walk:
         index = op.attrs["loop"]
         if op.name == "static.enter":
             values = op.attrs["values"]
-            bounds = map(const, (values.start, values.stop, values.step))
-            loop = LoopContext(self.launch.kernel.loops[index], *bounds, trips=const(len(values)))
+            start, stop, step = map(const, (values.start, values.stop, values.step))
+            loop = LoopContext(self.launch.kernel.loops[index], start, stop, step, trips=const(len(values)))
             self._static[index] = (self._enter(op, loop, values), self.entries[-1])
         elif op.name == "static.trip":
             trips, entry = self._static[index]

@@ -1,0 +1,156 @@
+"""What is left to do for a launch once its proof is known. Repeats of the launch share it."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from tritonsan_nb import limits
+from tritonsan_nb.executor.accesses import Guards
+from tritonsan_nb.executor.plan import Wanted, may_share, touched_by, with_their_writers
+from tritonsan_nb.ir.effects import reading_data, synchronisation
+from tritonsan_nb.ir.flow import Slice, outline
+from tritonsan_nb.ir.nodes import ACCESSES, ASSERTIONS, CONTROL, Op
+from tritonsan_nb.launch import Launch
+from tritonsan_nb.options import Options
+from tritonsan_nb.results import OUT_OF_BOUNDS, OVERFLOW, RACE, UNINITIALIZED
+from tritonsan_nb.symbolic.prove import Proof, Why, prove
+
+Watched = Mapping[str, frozenset[Op]]
+_MARKERS = ("loop.variables", "static.enter", "static.trip", "static.exit")
+
+
+class Agenda:
+    def __init__(self, launch: Launch, options: Options, proof: Proof) -> None:
+        self.launch, self.options, self.proof = replace(launch, storages=()), options, proof
+        self.accesses = outline(launch.kernel).accesses
+        self.storages: dict[Op, frozenset[int] | None] = {
+            op: None if -1 in views else frozenset(launch.views[view].storage for view in views)
+            for op, views in proof.origins.items()
+        }
+        """For each access, those that it may touch. None stands for any."""
+        self.written = touched_by((op for op in proof.reachable if op.name != "tt.load"), self.storages)
+        self.read = touched_by((op for op in proof.reachable if op.name != "tt.store"), self.storages)
+        left = {
+            kind: [op for op, why in ops.items() if why is not Why.FAULTY and self.on(kind, op)]
+            for kind, ops in proof.open.items()
+        }
+        self.watched: Watched = {kind: frozenset(ops) for kind, ops in left.items() if ops}
+        """By kind, what the executor has to decide."""
+        self.results: dict[object, Any] = {}
+        """Outcomes that read no data."""
+        self._wanted: dict[object, Wanted] = {}
+
+    def on(self, kind: str, op: Op) -> bool:
+        return kind not in self.options.skip and not op.ignores(kind)
+
+    def watching(self, unwritten: Collection[int]) -> Watched:
+        """With the reads of storages that have unwritten elements."""
+        if not unwritten:
+            return self.watched
+        reads = [op for op in self.proof.reachable if op.name != "tt.store" and self.on(UNINITIALIZED, op)]
+        reads = [op for op in reads if may_share(self.storages[op], frozenset(unwritten))]
+        return {**self.watched, UNINITIALIZED: frozenset(reads)} if reads else self.watched
+
+    @cached_property
+    def guards(self) -> Guards:
+        """An access whose bounds are not checked may go anywhere in its storage, as it would on a GPU."""
+        unproved = self.proof.open[OUT_OF_BOUNDS]
+        bounds = {op: self.options.bounds if self.on(OUT_OF_BOUNDS, op) else "storage" for op in unproved}
+        return Guards(bounds, frozenset(), self.written, {op for op, own in self.storages.items() if own is None})
+
+    def guards_for(self, watched: Watched) -> Guards:
+        return (
+            replace(self.guards, undefined=self._undefined(frozenset().union(*watched.values())))
+            if watched
+            else self.guards
+        )
+
+    def _undefined(self, ops: frozenset[Op]) -> frozenset[Op]:
+        """The loads whose undefined lanes could decide a check."""
+        if ops not in self.results:
+            needed = Slice(self.launch.kernel)
+            for op in ops:
+                needed.add(op, op.operands[:2] if op.name in ACCESSES else op.operands[-1:])
+            self.results[ops] = frozenset(op for op in needed.reads() if op.name == "tt.load" and len(op.operands) == 2)
+        return self.results[ops]
+
+    @cached_property
+    def _wraps(self) -> frozenset[Op]:
+        return frozenset(self.proof.open[OVERFLOW])
+
+    @cached_property
+    def everything(self) -> frozenset[Op]:
+        """Every access, loop and branch."""
+        return frozenset(op for op in outline(self.launch.kernel).ops if op.name in ACCESSES or op.name in CONTROL)
+
+    def to_compute(self, watched: Watched, for_clients: bool) -> Wanted:
+        key = ("compute", *watched.values(), for_clients)
+        if key not in self._wanted:
+            ops = outline(self.launch.kernel).ops
+            effects = {
+                op
+                for op in ops
+                if not op.results or op.attrs.get("pure") is False or op.name in ("scf.for", "scf.while")
+            }
+            effects = {op for op in effects if op.name not in _MARKERS and op.name not in ASSERTIONS}
+            effects.update(*watched.values(), self.everything if for_clients else ())
+            writes = frozenset(op for op in self.accesses if op.name != "tt.load")
+            self._wanted[key] = Wanted(frozenset(effects), writes, frozenset(), self._wraps)
+        return self._wanted[key]
+
+    def to_check(self, watched: Watched, for_clients: bool, with_values: bool) -> Wanted:
+        """Only what addresses, masks and branches depend on. `with_values` adds what is stored."""
+        key = ("check", *watched.items(), for_clients, with_values)
+        if key not in self._wanted:
+            ops = set().union(*watched.values(), self.everything if for_clients or with_values else ())
+            writers = [op for op in self.accesses if op.name != "tt.load"]
+            flagged = touched_by(watched.get(UNINITIALIZED, ()), self.storages)
+            acquires = synchronisation(self.launch.kernel).acquires if RACE in watched else frozenset()
+            ops |= {op for op in writers if may_share(self.storages[op], flagged)} | acquires
+            self._wanted[key] = self.completed(ops, writers if with_values else ())
+        return self._wanted[key]
+
+    def completed(self, ops: Collection[Op], values: Collection[Op] = ()) -> Wanted:
+        """With the writes that these operations may read back, and with wrapped lanes neutralised as in a run."""
+        kernel = self.launch.kernel
+        wanted = with_their_writers(kernel, Wanted(frozenset(ops), frozenset(), frozenset(values)), self.storages)
+        return replace(wanted, wraps=self._wraps)
+
+    def after_run(self, passed: Watched) -> None:
+        """What depends on no data and has passed on every lane is proved, so a repeat need not test it again."""
+        data = reading_data(self.launch.kernel)
+        settled = {kind: ops - data for kind, ops in passed.items() if kind != UNINITIALIZED}
+        if RACE in settled and settled[RACE] != self.watched[RACE]:
+            del settled[RACE]
+        # A proof of bounds takes for granted that the lanes which wrap are caught.
+        wrapping = self._wraps - settled.get(OVERFLOW, frozenset())
+        settled[OUT_OF_BOUNDS] = settled.get(OUT_OF_BOUNDS, frozenset()) - wrapping
+        if any(settled.values()):
+            for kind, ops in settled.items():
+                for op in ops:
+                    del self.proof.open[kind][op]
+            fresh = Agenda(self.launch, self.options, self.proof)
+            vars(self).clear()
+            vars(self).update(vars(fresh))
+
+
+_agendas: OrderedDict[object, Agenda] = OrderedDict()
+
+
+def agenda_for(launch: Launch, options: Options) -> Agenda:
+    """A proof is reused when the IR, the scalars, the grid, the layouts and the aliasing between arguments match."""
+    key = (launch.kernel, launch.grid, launch.arguments, options.skip, options.bounds, options.timeout)
+    agenda = _agendas.get(key)
+    if agenda is None:
+        agenda = _agendas[key] = Agenda(launch, options, prove(launch, options))
+        if len(_agendas) > limits.CACHED_PROOFS:
+            _agendas.popitem(last=False)
+    return agenda
+
+
+def forget_proofs() -> None:
+    _agendas.clear()

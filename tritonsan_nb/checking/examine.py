@@ -1,0 +1,213 @@
+"""Takes one launch through its proof and the executor, to verdicts and, if asked, outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import combinations
+
+from tritonsan_nb import limits
+from tritonsan_nb.checking.agenda import Agenda, Watched
+from tritonsan_nb.checking.verdicts import launch_result
+from tritonsan_nb.clients.checks import RunChecks
+from tritonsan_nb.clients.counts import LoopCounter
+from tritonsan_nb.clients.ledger import Ledger
+from tritonsan_nb.clients.races import RaceCheck
+from tritonsan_nb.clients.unwritten import UnwrittenCheck
+from tritonsan_nb.errors import LimitError, SanitizerError
+from tritonsan_nb.executor.budget import Budget
+from tritonsan_nb.executor.compute import describe
+from tritonsan_nb.executor.machine import Job
+from tritonsan_nb.executor.memory import Memory
+from tritonsan_nb.executor.plan import Wanted, plan_for
+from tritonsan_nb.executor.run import Run
+from tritonsan_nb.hooks import Client
+from tritonsan_nb.host.memory import HostMemory
+from tritonsan_nb.host.plain import plain_torch
+from tritonsan_nb.launch import Launch, TensorView
+from tritonsan_nb.results import RACE, UNINITIALIZED, LaunchResult, Verdict
+
+Progress = Callable[[str, float | None], None]
+_TOO_LARGE_TO_RUN = "use --check-only or meta tensors to check it without computing its outputs"
+_TOO_LARGE_TO_CHECK = "check a smaller launch"
+
+
+@dataclass(eq=False)
+class Outcome:
+    result: LaunchResult
+    failure: BaseException | None = None
+    """What to raise once the launch is in the report."""
+    batch: int | None = None
+    """How many programs ran at a time."""
+    doubts: dict[int, str] = field(default_factory=dict)
+    found: Sequence[tuple[TensorView, int]] = ()
+    """The tensors behind addresses from memory, with the address of each one's storage."""
+
+    @cached_property
+    def signature(self) -> object:
+        """Equal for repeats of a launch that may fold into one."""
+        result = self.result
+        findings = tuple((finding.kind, finding.span) for finding in result.findings)
+        return (*result.checks.values(), *(access.verdict for access in result.accesses), findings)
+
+    @cached_property
+    def clean(self) -> bool:
+        return all(finding.severity != "error" for finding in self.result.findings)
+
+
+class Examination:
+    def __init__(
+        self, launch: Launch, agenda: Agenda, host: HostMemory, clients: Sequence[Client], progress: Progress | None
+    ) -> None:
+        self._launch, self._agenda, self._host, self._clients = launch, agenda, host, clients
+        self._progress = progress and partial(progress, launch.kernel.name)
+        self._run: Run | None = None
+        self._ledger = Ledger({})
+
+    def _among(self, storages: frozenset[int] | None) -> Collection[int]:
+        return range(len(self._launch.storages)) if storages is None else storages
+
+    def _unwritten(self, storages: frozenset[int] | None) -> list[int]:
+        if UNINITIALIZED in self._agenda.options.skip:
+            return []
+        return [at for at in self._among(storages) if self._host.has_unwritten(self._launch.storages[at])]
+
+    def _overlap(self) -> bool:
+        """Whether two storages share memory, as slices of one numpy array do, and the launch writes to one."""
+        foreign = [(at, s.data_ptr(), s.nbytes()) for at, s in enumerate(self._launch.storages) if not s.resizable()]
+        written = self._among(self._agenda.written)
+        return any(
+            (a in written or b in written) and first < second + other and second < first + size
+            for (a, first, size), (b, second, other) in combinations(foreign, 2)
+        )
+
+    def check(self) -> Outcome:
+        """Decide everything and touch no tensor."""
+        agenda = self._agenda
+        watched = agenda.watching(self._unwritten(agenda.read))
+        if not watched and not self._clients:
+            return self._proved()
+        with plain_torch():
+            clients = self._clients
+            for with_values in (False, True):
+                try:
+                    self._execute(agenda.to_check(watched, bool(clients), with_values), watched, False, clients)
+                except LimitError as error:
+                    self._ledger.doubt_all(str(error))
+                    break
+                if not self._ledger.needs_values:
+                    break
+                clients = ()
+        return self._outcome(watched)
+
+    def _proved(self) -> Outcome:
+        results = self._agenda.results
+        if "proved" not in results:
+            results["proved"] = Outcome(launch_result(self._agenda, Ledger({}), {}))
+        return self._with_overlap(results["proved"])
+
+    def _with_overlap(self, outcome: Outcome) -> Outcome:
+        result = outcome.result
+        if result.checks.get(RACE, Verdict.ERROR) is Verdict.ERROR or self._launch.programs == 1 or not self._overlap():
+            return outcome
+        why = "two arguments overlap in memory without sharing a storage: slice one torch tensor for both"
+        checks, reasons = {**result.checks, RACE: Verdict.UNDECIDED}, {**result.reasons, RACE: why}
+        return replace(outcome, result=replace(result, checks=checks, reasons=reasons))
+
+    def compute(self) -> Outcome:
+        """Decide everything while computing the outputs."""
+        agenda, counter = self._agenda, LoopCounter()
+        watched = agenda.watching(self._unwritten(agenda.read))
+        wanted = agenda.to_compute(watched, bool(self._clients))
+        with plain_torch():
+            if missing := plan_for(self._launch.kernel, wanted).missing:
+                why = f"{describe(missing[0])} at {missing[0].span} cannot run on the CPU"
+                return self._refused(SanitizerError(f"{why}: use --check-only to check the kernel without running it"))
+            try:
+                self._execute(wanted, watched, True, [counter, *self._clients])
+            except BaseException as error:
+                return self._interrupted(error, watched)
+        assert self._run is not None
+        outcome = self._outcome(watched) if watched else self._proved()
+        counts = counter.counts(len(self._launch.kernel.loops))
+        result = replace(outcome.result, ran="cpu", neutralised=self._run.machine.accesses.neutralised, counts=counts)
+        return replace(outcome, result=result, batch=self._run.batch)
+
+    def _refused(self, error: SanitizerError) -> Outcome:
+        outcome = self.check()
+        failure = type(error)(
+            f"`{self._launch.kernel.name}` was not run, and its outputs are as they were, because {error}"
+        )
+        return replace(outcome, result=replace(outcome.result, not_run="it cannot run on the CPU"), failure=failure)
+
+    def _interrupted(self, error: BaseException, watched: Watched) -> Outcome:
+        if isinstance(error, LimitError) and not (self._run and self._run.began):
+            return self._refused(error)
+        memory = self._run.job.memory if self._run else None
+        names = [f"`{view.name}`" for view in memory.views if memory.stores[view.storage].written] if memory else []
+        state = f"it has written only part of {', '.join(names)}" if names else "it had written nothing"
+        stopped = f"`{self._launch.kernel.name}` was stopped, and {state}"
+        if isinstance(error, SanitizerError):
+            error = type(error)(f"{error}. {stopped}")
+        else:
+            error.add_note(stopped)
+        self._ledger = self._ledger if self._run else Ledger(watched)
+        self._ledger.doubt_all("the launch was stopped before its end")
+        outcome = self._outcome(watched)
+        return replace(outcome, result=replace(outcome.result, not_run=f"stopped, and {state}"), failure=error)
+
+    def _doubts(self) -> dict[int, str]:
+        storages = self._launch.storages
+        stale = (view for view in self._launch.views if self._host.is_stale(storages[view.storage]))
+        return {
+            view.storage: f"`{view.name}` should have been written by a launch that was not run: run that one too"
+            for view in stale
+        }
+
+    def _execute(self, wanted: Wanted, watched: Watched, computes: bool, clients: Sequence[Client]) -> None:
+        launch, agenda, host = self._launch, self._agenda, self._host
+        ledger = self._ledger = Ledger(watched)
+        followed = {*self._unwritten(agenda.read), *(self._unwritten(agenda.written) if computes else ())}
+        tracked = {at: host.unwritten(launch.storages[at]) for at in followed}
+        flags = {at: (own.granule, own.flags if computes else own.flags.clone()) for at, own in tracked.items() if own}
+        races = RaceCheck(launch, ledger, agenda.storages) if RACE in watched else None
+        checks = RunChecks(launch, ledger, races, UnwrittenCheck(flags) if flags else None)
+        memory = Memory.of(launch, not computes, self._doubts(), host.find)
+        if computes:
+            budget = Budget(limits.EXECUTOR_LANES, _TOO_LARGE_TO_RUN, self._progress)
+        else:
+            budget = Budget(limits.CHECKED_LANES, _TOO_LARGE_TO_CHECK, self._progress)
+        guards = agenda.guards_for(watched)
+        guards = replace(guards, changing=None) if self._overlap() else guards
+        job = Job(launch, plan_for(launch.kernel, wanted), memory, guards, budget, checks, clients, agenda.proof.trips)
+        self._run = Run(job, batch=1 if races and races.needs_turns else None)
+        try:
+            self._run()
+        finally:
+            self._tell_host(memory, flags if computes else ())
+
+    def _tell_host(self, memory: Memory, flagged: Collection[int]) -> None:
+        for at, store in enumerate(memory.stores):
+            if at in flagged:
+                self._host.settle(self._launch.storages[at])
+            if store.written and store.source is not None and not memory.keep_aside:
+                if at >= len(self._launch.storages):
+                    self._host.assume_written(store.source.untyped_storage())
+                if store.doubt:
+                    self._host.mark_stale(store.source.untyped_storage())
+
+    def _outcome(self, watched: Watched) -> Outcome:
+        agenda, ledger, run = self._agenda, self._ledger, self._run
+        passed = {
+            kind: ops - ledger.errors[kind] - ledger.undecided[kind].keys()
+            for kind, ops in watched.items()
+            if kind not in ledger.relied_on_data
+        }
+        agenda.after_run({kind: frozenset(ops) for kind, ops in passed.items()})
+        outcome = Outcome(launch_result(agenda, ledger, run.machine.accesses.strays if run else {}))
+        if run:
+            memory = run.job.memory
+            found = memory.views[len(self._launch.views) :]
+            outcome.found = [(view, memory.stores[view.storage].address) for view in found]
+        return self._with_overlap(outcome)
