@@ -130,7 +130,7 @@ def overflow(
         "a wrapped number flips this lane's mask" if meant is None else f"element {witness.offset}, in place of {meant}"
     )
     notes: tuple[Note, ...] = ()
-    advice = "compute the offset in tl.int64 from its first operand on"
+    advice = "compute the offset in `tl.int64` from its first operand on"
     if culprit is not None:
         bits = culprit.type.bits
         what = _SIGNS.get(culprit.name, "cast")
@@ -167,7 +167,7 @@ def race(
     kind = _kind_of(launch, other)
     does = {"load": "loads it", "store": "stores another value to it", "atomic": "updates it atomically"}[kind]
     advice = {
-        "load": "give each element to one program, write to a separate output, or update it with tl.atomic_add",
+        "load": "give each element to one program, write to a separate output, or update it with `tl.atomic_add`",
         "store": "give each element to one program, or combine the values with an atomic",
         "atomic": "programs run in no fixed order: initialise the element before the launch",
     }[kind]
@@ -188,7 +188,7 @@ def _short(launch: Launch, witness: Witness) -> str:
 def division_by_zero(launch: Launch, op: Op, witness: Witness, reaches: Op | None = None) -> Finding:
     sign = "%" if "rem" in op.name else "//"
     notes = (Note("that lane's result is used here", reaches.span),) if reaches and reaches is not op else ()
-    advice = "replace a zero divisor before dividing, as in `tl.where(d == 0, 1, d)`: a later tl.where is too late"
+    advice = "replace a zero divisor before dividing, as in `tl.where(d == 0, 1, d)`: a later `tl.where` is too late"
     message = f"integer `{sign}` by zero"
     return _finding(
         DIVISION_BY_ZERO, launch, op, witness, None, message=message, label="the divisor is 0", help=advice, notes=notes
@@ -215,7 +215,7 @@ def uninitialized(
     message = f"uninitialized {_access_to(launch, op, view)}"
     label = f"element {witness.offset}, which nothing has written"
     notes = () if reaches is op else (Note("the value is used here", reaches.span),)
-    advice = f"`{view.name}` comes from torch.empty: allocate it with torch.zeros, or write it first"
+    advice = f"`{view.name}` comes from `torch.empty`: allocate it with `torch.zeros`, or write it first"
     return _finding(
         UNINITIALIZED, launch, op, witness, view, message=message, label=label, help=advice, notes=notes, tile=tile
     )

@@ -271,7 +271,9 @@ class Profile:
     """Counts over the whole grid for one run of a launch. They are no timings. A figure left out is None."""
 
     loops: list[Record]
-    """site, file, line, variable, kind, entries, trips, min_trips, max_trips, bytes_read, bytes_written, flops"""
+    """site, file, line, variable, kind, entries, trips, min_trips, max_trips, bytes_read, bytes_written, flops
+
+    One for each site, however many calls reach it."""
     accesses: list[Record]
     """op, tensor, file, line, executions, lanes, active_lanes, bytes, masked_share, sector_use, fits_32_bits
 

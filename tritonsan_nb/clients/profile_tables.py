@@ -81,23 +81,29 @@ class _Tables:
             "fits_32_bits": all(own.fits for own in traffic) if placed else None,
         }
 
-    def loop(self, info: LoopInfo, closed: LoopCount | None) -> Record:
-        profiler, index = self.profiler, info.index
-        counted = self.stage and not any(op.attrs.get("loop") == index for op in profiler.unknown)
-        count = LoopCount(profiler.entries[index], profiler.trips[index]) if counted else closed
-        alike = closed and closed.trips // self.launch.programs
-        fewest, most = profiler.extremes[index] if counted else (alike, alike)
+    def loop(self, calls: Sequence[LoopInfo], closed: Mapping[int, LoopCount]) -> Record:
+        """`calls` has the loop of one site, once for each chain of calls that reaches it."""
+        profiler, info, indexes = self.profiler, calls[0], {loop.index for loop in calls}
+        entries = trips = fewest = most = None
+        if self.stage and not any(op.attrs.get("loop") in indexes for op in profiler.unknown):
+            entries, trips = (sum(counts[at] for at in indexes) for counts in (profiler.entries, profiler.trips))
+            fewest, most = profiler.extremes[info.site]
+        elif indexes <= closed.keys():
+            entries, trips = sum(closed[at].entries for at in indexes), sum(closed[at].trips for at in indexes)
+            fewest = most = trips // self.launch.programs
         return {
             **{"site": str(info.site), "file": info.span.file, "line": info.span.line},
             **{"variable": info.variable, "kind": info.kind},
-            **{
-                "entries": count and count.entries,
-                "trips": count and count.trips,
-                "min_trips": fewest,
-                "max_trips": most,
-            },
-            **self.traffic([op for op in self.runs if index in op.loops]),
+            **{"entries": entries, "trips": trips, "min_trips": fewest, "max_trips": most},
+            **self.traffic([op for op in self.runs if not indexes.isdisjoint(op.loops)]),
         }
+
+
+def _by_site(kernel: Kernel) -> list[list[LoopInfo]]:
+    sites = defaultdict(list)
+    for loop in kernel.loops:
+        sites[loop.site].append(loop)
+    return list(sites.values())
 
 
 def _constant_bounds(kernel: Kernel, loop: int) -> bool:
@@ -124,11 +130,12 @@ def _advice(launch: Launch, accesses: list[Record], loops: list[Record]) -> Iter
                 info.span,
                 f"The access is strided or scattered: it uses {use:.0%} of each {SECTOR}-byte sector that it moves.",
             )
-    for loop, row in zip(launch.kernel.loops, loops):
+    for (loop, *other_calls), row in zip(_by_site(launch.kernel), loops):
         if row["entries"] and row["trips"] is not None:
             each, mean = row["trips"] // row["entries"], row["trips"] / launch.programs
-            if 1 < each <= _SHORT_LOOP and loop.kind == "range" and _constant_bounds(launch.kernel, loop.index):
-                yield Advice(loop.span, f"The loop always makes {each} trips: tl.static_range would unroll it.")
+            fixed = loop.kind == "range" and not other_calls and _constant_bounds(launch.kernel, loop.index)
+            if fixed and 1 < each <= _SHORT_LOOP:
+                yield Advice(loop.span, f"The loop always makes {each} trips: `tl.static_range` would unroll it.")
             if row["max_trips"] >= max(_UNEVEN * mean, row["min_trips"] + _SHORT_LOOP):
                 yield Advice(
                     loop.span,
@@ -154,7 +161,7 @@ def profile_of(
         | tables.access(copies[info.index])
         for info, tensor in zip(launch.kernel.accesses, tensors)
     ]
-    loops = [tables.loop(info, closed.get(info.index)) for info in launch.kernel.loops]
+    loops = [tables.loop(calls, closed) for calls in _by_site(launch.kernel)]
     totals = tables.traffic(list(tables.runs))
     totals["intensity"] = _share(totals["flops"], _total([totals["bytes_read"], totals["bytes_written"]]))
     missing = [f"Left out: {_LEFT_OUT[stage]}, because {why}."] if why else []

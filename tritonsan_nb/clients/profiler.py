@@ -92,15 +92,15 @@ class Profiler(Observer, LoopCounter):
         """The operations that unknown data decides the fate of."""
         self.unknown_address: dict[Op, str] = {}
         self.unknown_mask: dict[Op, str] = {}
-        self.extremes: dict[int, tuple[float, int]] = defaultdict(lambda: (math.inf, 0))
-        """By loop, the fewest and the most trips of a program."""
-        self._so_far: dict[int, dict[int, Tensor]] = {}
-        """By the first program of a running batch and by loop, the trips of each of its programs."""
-        self._loops: tuple[int, ...] = ()
+        self.extremes: dict[LoopSite, tuple[float, int]] = defaultdict(lambda: (math.inf, 0))
+        """By site, the fewest and the most trips of a program."""
+        self._so_far: dict[int, dict[LoopSite, Tensor]] = {}
+        """By the first program of a running batch and by site, the trips of each of its programs."""
+        self._loops: tuple[LoopSite, ...] = ()
         self._body: Block | None = None
 
     def before_launch(self, launch: Launch) -> None:
-        self._body, self._loops = launch.kernel.body, tuple(loop.index for loop in launch.kernel.loops)
+        self._body, self._loops = launch.kernel.body, tuple(loop.site for loop in launch.kernel.loops)
 
     def enter_block(self, block: Block, frame: Frame) -> None:
         self.executions[block] += frame.size
@@ -113,7 +113,7 @@ class Profiler(Observer, LoopCounter):
         super().loop_iteration(site, loop)
         program = int(loop.programs[0])
         first = program if program in self._so_far else max(self._so_far)
-        trips = self._so_far[first][loop.info.index]
+        trips = self._so_far[first][site]
         if len(trips) == len(loop.programs):
             trips += 1
         else:

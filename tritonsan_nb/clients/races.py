@@ -28,6 +28,7 @@ from tritonsan_nb.results import RACE
 
 _VARIED, _UNKNOWN, _CROWDED = 1, 2, 4
 """Marks: its writer has stored several values; its value is not known; it has more rivals than the shadow holds."""
+_PICTURES = 4
 _TIME_BITS = limits.SHADOW_EVENTS.bit_length()
 
 
@@ -235,13 +236,14 @@ class RaceCheck:
             for entry in (int(lanes.entries[at]), int(entries[at])):
                 rest, lane = divmod(entry, 1 << self._lane_bits)
                 program, time = divmod(rest, 1 << _TIME_BITS)
-                sides.append((*self._events[time - 1], program - 1, lane))
+                sides.append((*self._events[time - 1], program - 1, lane, time))
             store, other = sides if stores else sides[::-1]
             if self._ledger.fails(RACE, store[0].op):
                 byte = int(lanes.elements[at]) * lanes.shadow.granule
                 mine, rival = (
                     place.witness(launch, program, lane, (byte - view.start) // view.itemsize)
-                    for place, view, program, lane in (store, other)
+                    for place, view, program, lane, _ in (store, other)
                 )
-                tile = touch.tile(int(torch.searchsorted(touch.frame.programs, store[2]))) if stores else None
+                stored = dict(self._recent).get(store[4])
+                tile = stored and stored.tile(int(torch.searchsorted(stored.frame.programs, store[2])))
                 self._ledger.add(findings.race(launch, store[0].op, store[1], mine, tile, other[0].op, rival))

@@ -154,10 +154,10 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def _frame_at(span: Span, inner: TracebackType | None) -> TracebackType:
     """A traceback entry for a line of a kernel, which Python itself never ran."""
-    text, tree = span.source.line(span.line), ast.parse("raise LookupError")
-    for node in ast.walk(tree.body[0]):
-        node.lineno = node.end_lineno = span.line  # type: ignore[attr-defined]
-        node.col_offset, node.end_col_offset = len(text) - len(text.lstrip()), len(text.rstrip().encode())  # type: ignore[attr-defined]
+    text = span.source.line(span.line)
+    place: dict[str, Any] = {"lineno": span.line, "end_lineno": span.line}
+    place |= {"col_offset": len(text) - len(text.lstrip()), "end_col_offset": len(text.rstrip().encode())}
+    tree = ast.Module([ast.Raise(ast.Name("LookupError", ast.Load(), **place), None, **place)], [])
     try:
         exec(compile(tree, span.source.path, "exec").replace(co_name=span.function), {})
     except LookupError as error:
