@@ -237,9 +237,9 @@ def test_repeats_fold_and_the_open_tab_follows_the_launch_picker(show):
 def test_the_launch_picker_names_the_arguments_that_differ(show):
     with tritonsan_nb.sanitize() as report:
         for size in (4, 8):
-            copy[(1,)](torch.ones(size), torch.zeros(4), BLOCK=4)
+            copy[(1,)](torch.ones(size), torch.zeros(8), BLOCK=size)
     labels = [label for label, _ in show(report)["Launch"].options]
-    assert labels == ["✓ 0: copy, grid (1,) · x=4 float32", "✓ 1: copy, grid (1,) · x=8 float32"]
+    assert labels == ["✓ 0: copy, grid (1,) · BLOCK=4, x=4 float32", "✓ 1: copy, grid (1,) · BLOCK=8, x=8 float32"]
 
 
 def test_loops_at_one_line_of_two_files_have_their_own_rows_until_grouped(show, tmp_path):

@@ -40,7 +40,10 @@ class _Root(ipywidgets.VBox):
 
 def _launch_labels(launches: Sequence[LaunchResult]) -> list[str]:
     """Each launch with its config, and with the arguments that tell it from other launches of its kernel."""
-    arguments = [{view.name: view.describe() for view in launch.views} for launch in launches]
+    arguments = [
+        {name: str(value) for name, value in launch.scalars} | {view.name: view.describe() for view in launch.views}
+        for launch in launches
+    ]
     values: dict[tuple[str, str], set[str]] = defaultdict(set)
     for launch, named in zip(launches, arguments):
         for name, value in named.items():
