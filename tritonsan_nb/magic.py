@@ -21,6 +21,7 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, magics_class
 
 from tritonsan_nb.entry.arguments import add_check_options, open_session
+from tritonsan_nb.entry.cell_numbers import record_cell_numbers
 from tritonsan_nb.entry.cell_output import close_explorers, progress_bar, show_report
 from tritonsan_nb.entry.cell_text import keep_blank_lines, magic_of, without_magic
 from tritonsan_nb.entry.tracebacks import hide_our_frames
@@ -58,7 +59,7 @@ def _variable(name: str) -> str:
 _PARSER = _Parser(
     usage=_USAGE.replace("%", "%%"),
     description=_DESCRIPTION,
-    formatter_class=functools.partial(argparse.RawDescriptionHelpFormatter, width=100),
+    formatter_class=functools.partial(argparse.RawDescriptionHelpFormatter, width=120),
     add_help=False,
     allow_abbrev=False,
 )
@@ -137,6 +138,7 @@ class SanitizeMagics(Magics):
         self._patches.callback(shell.input_transformers_cleanup.remove, transform)
         self._patches.set(shell, "run_cell_async", run_cell_async)
         self._patches.set(shell, "showtraceback", show_users_frames)
+        record_cell_numbers(shell, self._patches)
 
     def uninstall(self) -> None:
         self._every_cell = None
@@ -187,7 +189,7 @@ class SanitizeMagics(Magics):
 
     def _require_ok(self, report: Report, options: argparse.Namespace) -> None:
         if options.must_pass and not report.ok and self._command is None:
-            raise SanitizerError(_complaint(report))
+            raise SanitizerError(report.why_not_ok())
 
     def _fail_unless_ok(self, result: ExecutionResult, report: Report, options: argparse.Namespace) -> None:
         try:
@@ -225,21 +227,6 @@ def _evaluate(shell: InteractiveShell, text: str, name: str) -> Any:
     value = eval(shell.compile(ast.Expression(last.value), name, "eval"), shell.user_global_ns, shell.user_ns)
     after = text.encode().splitlines()[last.end_lineno - 1][last.end_col_offset :]
     return None if after.lstrip().startswith(b";") else value
-
-
-def _complaint(report: Report) -> str:
-    errors = [finding for finding in report.findings if finding.severity == "error"]
-    if errors:
-        more = f", and {len(errors) - 1} more" if errors[1:] else ""
-        return f"{errors[0].message} at {errors[0].span}{more}"
-    return next(
-        (
-            f"the {kind} check of `{launch.kernel}` is undecided: {reason}"
-            for launch in report.launches
-            for kind, reason in launch.reasons.items()
-        ),
-        "a check is undecided",
-    )
 
 
 def load(shell: InteractiveShell) -> None:

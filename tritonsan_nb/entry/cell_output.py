@@ -32,7 +32,9 @@ class _ProgressBar:
         if self._handle is not None:
             self._handle.update(bundle, raw=True)
         elif fraction is not None:
-            self._handle = display(bundle, raw=True, display_id=True)
+            # Kept before it is shown, so that an interrupt in between cannot leave the bar behind.
+            self._handle = DisplayHandle()
+            self._handle.display(bundle, raw=True)
 
 
 def progress_bar(shell: InteractiveShell) -> Callable[[str, float | None], None] | None:

@@ -109,6 +109,8 @@ def run_notebook(path: Path, cells: list[Cell], options: argparse.Namespace) -> 
         shell.command_options = options
         shell.register_magic_function(lambda line: None, magic_name="matplotlib")
         shell.extension_manager.load_extension("tritonsan_nb")
+        # The notebook's own `%load_ext` should not be told that it is too late.
+        shell.extension_manager.loaded.discard("tritonsan_nb")
 
         # `%%capture` runs its body as a cell of its own, whose failure the outer cell does not show.
         results: list[ExecutionResult] = []
