@@ -1,0 +1,79 @@
+"""A seed gives a launch. Its tensors are cut to fit what the kernel touches, so that being one off matters."""
+
+import random
+import zlib
+from collections import defaultdict
+from functools import partial
+
+from .brute_force import Truth, UnsuitableError
+from .cases import LARGEST_REAL, Case, Storage, View
+from .kernels import Writer
+
+_ENDLESS = 1 << 60
+_LARGEST_META = 1 << 40
+_MARGIN = 3
+
+
+def _content(salt, origin, index):
+    """Small numbers, which stay with their addresses when the tensor is cut."""
+    return zlib.crc32(f"{salt} {index - origin}".encode()) % 7
+
+
+class _Endless(View):
+    offsets = range(-_ENDLESS, _ENDLESS)
+
+
+def _case(writer, blanks, views):
+    return Case(writer.source(defaultdict(int, blanks)), writer.grid, views | writer.scalars)
+
+
+def _reach(writer, blanks, salt):
+    """The offsets that the kernel touches in each tensor, when none has an end."""
+    views = {
+        own.name: _Endless(Storage(own.dtype, 0, partial(_content, (salt, own.name), 0)), (), ())
+        for own in writer.parameters
+    }
+    offsets = defaultdict(list)
+    for touches in Truth(_case(writer, blanks, views)).touches.values():
+        offsets[touches[0].spot.tensor].append(touches[0].spot.offset)
+    return {name: (min(offsets[name], default=0), max(offsets[name], default=0)) for name in views}
+
+
+def _fitted(writer, rng):
+    def slip():
+        return int(rng.random() < writer.slips)
+
+    salt, names = rng.random(), [own.name for own in writer.parameters]
+    blanks = {f"{name}_{blank}": 0 for name in names for blank in ("span", "shift")}
+    for name, (low, high) in _reach(writer, blanks, salt).items():
+        blanks[f"{name}_span"] = min(high - low + 1 - slip(), (1 << 31) - 1)
+    reach, largest = _reach(writer, blanks, salt), rng.choice([LARGEST_REAL // 2, LARGEST_REAL // 2, _LARGEST_META])
+    layouts, owners, sizes = {}, {}, defaultdict(int)
+    for own in writer.parameters:
+        low, high = reach[own.name]
+        shift = blanks[f"{own.name}_shift"] = 0 if own.layout or -low > largest else -low - slip()
+        shape, strides = own.layout or ((max(1, min(high + shift + 1 - slip(), largest)),), (1,))
+        owner = owners[own.name] = owners.get(own.alias, own.name)
+        start = rng.choice([0, 0, _MARGIN, max(0, sizes[owner] - _MARGIN - slip())])
+        layouts[own.name] = shape, strides, start
+        last = start + sum((size - 1) * stride for size, stride in zip(shape, strides))
+        sizes[owner] = max(sizes[owner], last + 1 + _MARGIN)
+    storages = {}
+    for own in writer.parameters:
+        content = partial(_content, (salt, own.name), layouts[own.name][2] + blanks[f"{own.name}_shift"])
+        storages[own.name] = Storage(own.dtype, sizes[own.name], content)
+    return _case(writer, blanks, {name: View(storages[owners[name]], *layouts[name]) for name in names})
+
+
+def generate(seed):
+    """Even seeds give clean launches, and odd seeds faulty ones."""
+    rng, faulty = random.Random(seed), bool(seed % 2)
+    while True:
+        try:
+            case = _fitted(Writer(rng, slips=0.08 * faulty), rng)
+            truth = Truth(case)
+            Truth(case, stand_in=3)
+        except UnsuitableError:
+            continue
+        if truth.touches and truth.clean != faulty:
+            return case

@@ -1,0 +1,23 @@
+"""Random kernels against a brute force. `PROPERTY_SEEDS=5000` tries more, and `PROPERTY_SEEDS=70:71` one of them."""
+
+import os
+
+import pytest
+
+from .brute_force import Truth
+from .generate import generate
+from .judge import KINDS, disagreements
+
+SEEDS = range(*map(int, os.environ.get("PROPERTY_SEEDS", "100").split(":")))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_verdicts_witnesses_and_outputs_agree_with_brute_force(seed, tmp_path):
+    case = generate(seed)
+    found = disagreements(case, tmp_path)
+    assert not found, "\n".join([*found, str(case)])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_default_seeds_hold_every_kind_of_fault(kind):
+    assert any(Truth(generate(seed)).sure_lines(kind) for seed in range(1, 100, 2))
