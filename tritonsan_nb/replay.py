@@ -62,7 +62,8 @@ class Replay:
         """`point` has a program and, by loop, the iteration to get to. Without it the whole grid runs."""
         agenda, launch = self._agenda, self._launch
         assert agenda is not None
-        plan = plan_for(launch.kernel, agenda.completed(ops))
+        with plain_torch():
+            plan = plan_for(launch.kernel, agenda.completed(ops))
         budget = Budget(int(seconds * _LANES_PER_SECOND), "try a smaller launch", seconds=seconds)
         job = Job(launch, plan, memory, agenda.guards, budget, observer, (), agenda.proof.trips)
         # A program that may read what another wrote is replayed with all the others, in the order of the run.

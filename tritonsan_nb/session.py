@@ -133,7 +133,15 @@ class Session:
                 )
             config = None if launch.config is None else dict(launch.config)
             findings = tuple(replace(finding, config=config) for finding in outcome.result.findings)
-            result = replace(outcome.result, count=0, ran=ran, not_run=not_run, config=config, findings=findings)
+            result = replace(
+                outcome.result,
+                count=0,
+                ran=ran,
+                not_run=not_run,
+                config=config,
+                findings=findings,
+                scalars=launch.scalars,
+            )
             row = self._rows[identity, ran, not_run] = LaunchReport(result, self._replays[identity])
         if not row.count:
             for report in self._reports:

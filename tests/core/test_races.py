@@ -208,3 +208,18 @@ def flat_to_strided(out, rows, cols, BLOCK: tl.constexpr):
 def test_the_usual_tilings_are_proved_on_meta_tensors(kernel, programs):
     report = sanitized(kernel, (programs,), torch.empty(30_001, 30_001, device="meta"), 30_001, 30_001, BLOCK=64)
     assert set(report.launches[0].checks.values()) == {"proved"}
+
+
+@triton.jit
+def grouped_without_masks(out, size, BLOCK: tl.constexpr, GROUP: tl.constexpr):
+    tiles, pid = size // BLOCK, tl.program_id(0)
+    first = pid // (GROUP * tiles) * GROUP
+    height, inside = min(tiles - first, GROUP), pid % (GROUP * tiles)
+    r, c = (first + inside % height) * BLOCK + tl.arange(0, BLOCK), inside // height * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + r[:, None] * size + c[None, :], pid)
+
+
+def test_a_grouped_tiling_with_no_mask_is_proved_from_its_programs_alone():
+    out = torch.empty(32_000, 32_000, device="meta")
+    report = sanitized(grouped_without_masks, (500**2,), out, 32_000, BLOCK=64, GROUP=8, options={"timeout": 1e-9})
+    assert set(report.launches[0].checks.values()) == {"proved"}

@@ -162,3 +162,23 @@ def test_a_branch_is_a_use_and_a_kernels_own_store_is_a_write(kernel, expected, 
     with tritonsan_nb.sanitize(check_only=check_only) as report:
         kernel[(1,)](torch.empty(1, dtype=torch.int32), torch.zeros(1))
     assert kinds(report) == expected
+
+
+@triton.jit
+def unused_load(p):
+    tl.load(p + tl.arange(0, 2) % 0 - 8)
+
+
+@triton.jit
+def through_memory(p):
+    tl.store(p, 2 // tl.program_id(0))
+    tl.store(p + 1, 2 % tl.load(p))
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize(
+    ("kernel", "text"), [(unused_load, "tl.arange(0, 2) % 0"), (through_memory, "2 // tl.program_id(0)")]
+)
+def test_nothing_is_reported_that_rests_on_the_result_of_a_division_by_zero(kernel, text, check_only):
+    report = sanitized(kernel, (1,), torch.ones(2, dtype=torch.int32), options={"check_only": check_only})
+    assert found(report) == [("division-by-zero", text)]

@@ -16,7 +16,7 @@ from tritonsan_nb.ir.flow import Slice, outline
 from tritonsan_nb.ir.nodes import ACCESSES, ASSERTIONS, CONTROL, Op
 from tritonsan_nb.launch import Launch
 from tritonsan_nb.options import Options
-from tritonsan_nb.results import OUT_OF_BOUNDS, OVERFLOW, RACE, UNINITIALIZED
+from tritonsan_nb.results import DIVISION_BY_ZERO, OUT_OF_BOUNDS, OVERFLOW, RACE, UNINITIALIZED
 from tritonsan_nb.symbolic.prove import Proof, Why, prove
 
 Watched = Mapping[str, frozenset[Op]]
@@ -83,12 +83,17 @@ class Agenda:
         return frozenset(self.proof.open[OVERFLOW])
 
     @cached_property
+    def _divisions(self) -> frozenset[Op]:
+        """Those with a finding too, so that nothing is reported that rests on their made-up result."""
+        return frozenset(self.proof.open[DIVISION_BY_ZERO])
+
+    @cached_property
     def everything(self) -> frozenset[Op]:
         """Every access, loop and branch."""
         return frozenset(op for op in outline(self.launch.kernel).ops if op.name in ACCESSES or op.name in CONTROL)
 
     def to_compute(self, watched: Watched, for_clients: bool) -> Wanted:
-        key = ("compute", *watched.values(), for_clients)
+        key = ("compute", *watched.items(), for_clients)
         if key not in self._wanted:
             ops = outline(self.launch.kernel).ops
             effects = {
@@ -97,7 +102,9 @@ class Agenda:
                 if not op.results or op.attrs.get("pure") is False or op.name in ("scf.for", "scf.while")
             }
             effects = {op for op in effects if op.name not in _MARKERS and op.name not in ASSERTIONS}
-            effects.update(*watched.values(), self.everything if for_clients else ())
+            # A suspect lane counts wherever it is used, also in a load or a branch that the outputs do not need.
+            follows_lanes = DIVISION_BY_ZERO in watched or UNINITIALIZED in watched
+            effects.update(*watched.values(), self._divisions, self.everything if for_clients or follows_lanes else ())
             writes = frozenset(op for op in self.accesses if op.name != "tt.load")
             self._wanted[key] = Wanted(frozenset(effects), writes, frozenset(), self._wraps)
         return self._wanted[key]
@@ -106,7 +113,7 @@ class Agenda:
         """Only what addresses, masks and branches depend on. `with_values` adds what is stored."""
         key = ("check", *watched.items(), for_clients, with_values)
         if key not in self._wanted:
-            ops = set().union(*watched.values(), self.everything if for_clients or with_values else ())
+            ops = set().union(*watched.values(), self._divisions, self.everything if for_clients or with_values else ())
             writers = [op for op in self.accesses if op.name != "tt.load"]
             flagged = touched_by(watched.get(UNINITIALIZED, ()), self.storages)
             acquires = synchronisation(self.launch.kernel).acquires if RACE in watched else frozenset()
@@ -143,7 +150,9 @@ _agendas: OrderedDict[object, Agenda] = OrderedDict()
 
 def agenda_for(launch: Launch, options: Options) -> Agenda:
     """A proof is reused when the IR, the scalars, the grid, the layouts and the aliasing between arguments match."""
-    key = (launch.kernel, launch.grid, launch.arguments, options.skip, options.bounds, options.timeout)
+    # A proof treats floats as unknown, so a learning rate that changes with each step does not call for a new one.
+    exact = [argument for argument in launch.arguments if type(argument) is not float]
+    key = (launch.kernel, launch.grid, *exact, options.skip, options.bounds, options.timeout)
     agenda = _agendas.get(key)
     if agenda is None:
         agenda = _agendas[key] = Agenda(launch, options, prove(launch, options))

@@ -26,7 +26,7 @@ from tritonsan_nb.hooks import Client
 from tritonsan_nb.host.memory import HostMemory
 from tritonsan_nb.host.plain import plain_torch
 from tritonsan_nb.launch import Launch, TensorView
-from tritonsan_nb.results import RACE, UNINITIALIZED, LaunchResult, Verdict
+from tritonsan_nb.results import RACE, LaunchResult, Verdict
 
 Progress = Callable[[str, float | None], None]
 _TOO_LARGE_TO_RUN = "use --check-only or meta tensors to check it without computing its outputs"
@@ -69,8 +69,6 @@ class Examination:
         return range(len(self._launch.storages)) if storages is None else storages
 
     def _unwritten(self, storages: frozenset[int] | None) -> list[int]:
-        if UNINITIALIZED in self._agenda.options.skip:
-            return []
         return [at for at in self._among(storages) if self._host.has_unwritten(self._launch.storages[at])]
 
     def _overlap(self) -> bool:

@@ -2,18 +2,34 @@
 
 from __future__ import annotations
 
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
 from torch import Tensor
 
 from tritonsan_nb import limits
 from tritonsan_nb.checking.agenda import Agenda
 from tritonsan_nb.executor.memory import Store, store_of
+from tritonsan_nb.executor.rules.values import array
 from tritonsan_nb.host.memory import HostMemory
 from tritonsan_nb.host.plain import plain_torch
 from tritonsan_nb.launch import Launch
 
+_PIECE = 1 << 20
+
 
 def _among(launch: Launch, storages: frozenset[int] | None) -> frozenset[int]:
     return frozenset(range(len(launch.storages))) if storages is None else storages
+
+
+def _equal(a: Tensor, b: Tensor) -> bool:
+    if a.shape != b.shape:
+        return False
+    words = len(a) // 8 * 8
+    starts = range(0, words, _PIECE)
+    pieces = ((array(x[at : min(at + _PIECE, words)]).view("u8") for x in (a, b)) for at in starts)
+    return all(np.array_equal(*pair) for pair in pieces) and torch.equal(a[words:], b[words:])
 
 
 class Snapshots:
@@ -21,6 +37,8 @@ class Snapshots:
 
     def __init__(self) -> None:
         self._left = limits.SNAPSHOT_BYTES
+        self._latest: WeakKeyDictionary[torch.UntypedStorage, Tensor] = WeakKeyDictionary()
+        """Launches that read the same bytes share a copy."""
         self._seen: set[object] = set()
         self._early: dict[int, Tensor] = {}
         """What the launch being run both reads and writes, from before it ran."""
@@ -29,12 +47,26 @@ class Snapshots:
         copies = {}
         with plain_torch():
             for at in sorted(storages, key=lambda at: launch.storages[at].nbytes()):
-                source = store_of(launch.storages[at]).source
-                # Large tensors may take only part of what is left, so that later launches keep their small ones.
-                if source is not None and len(source) <= self._left * limits.SNAPSHOT_SHARE:
-                    self._left -= len(source)
-                    copies[at] = source.to("cpu", copy=True)
+                if (copy := self._copy_of(launch.storages[at])) is not None:
+                    copies[at] = copy
         return copies
+
+    def _copy_of(self, storage: torch.UntypedStorage) -> Tensor | None:
+        earlier, size = self._latest.get(storage), storage.nbytes()
+        # A large tensor may take only part of what is left, so that later launches keep their small ones.
+        fits = size <= self._left * limits.SNAPSHOT_SHARE
+        source = store_of(storage).source if fits or earlier is not None else None
+        if source is None:
+            return None
+        here = source.cpu()
+        if earlier is not None and _equal(here, earlier):
+            return earlier
+        if not fits:
+            return None
+        self._left -= size
+        # numpy asks for huge pages, which makes a large copy four times as fast as PyTorch's.
+        copy = self._latest[storage] = torch.from_numpy(array(here).copy()) if source.is_cpu else here
+        return copy
 
     def before_run(self, launch: Launch, agenda: Agenda) -> None:
         """A repeat is expected to fold into the first, so it pays for no copy."""

@@ -117,7 +117,6 @@ def _blank(launch: Launch, options: Options) -> LaunchResult:
         loops=(),
         counts={},
         views=launch.views,
-        scalars=launch.scalars,
         functions=launch.kernel.functions,
     )
 

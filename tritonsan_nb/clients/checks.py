@@ -23,6 +23,7 @@ from tritonsan_nb.results import ASSERTION, DIVISION_BY_ZERO, OUT_OF_BOUNDS, OVE
 
 _MADE_UP = (*BLIND, Cause.NEUTRALISED)
 _AFTER_A_FAULT = "it goes wrong only on a value that stands in for a faulty lane: fix the other finding first"
+_QUOTIENT = Source(Cause.NEUTRALISED, "the result of a division by zero")
 _MOST_TICKETS = 1 << 62
 _PICTURES = 16
 
@@ -148,7 +149,7 @@ class RunChecks(Observer):
             )
         elif view is not None and ledger.fails(UNINITIALIZED, place.op):
             witness = place.witness(self._launch, program, lane, element - view.start // view.itemsize)
-            tile = touch and touch.tile(int(torch.searchsorted(touch.frame.programs, program)))
+            tile = touch.tile(int(torch.searchsorted(touch.frame.programs, program))) if touch else None
             ledger.add(findings.uninitialized(self._launch, place.op, view, witness, tile, sink))
 
     def _reaches(self, sink: Op, frame: Frame, taints: Taints, active: Tensor | None, doubts: Taints) -> None:
@@ -158,6 +159,8 @@ class RunChecks(Observer):
                 continue
             kind = UNINITIALIZED if source.cause is Cause.UNWRITTEN else DIVISION_BY_ZERO
             op, why = source.detail
+            if kind == DIVISION_BY_ZERO:
+                doubts = {other: lanes for other, lanes in doubts.items() if other != _QUOTIENT}
             lanes = both(active, tickets != 0)
             if reason := _reason(doubts, tickets != 0) or (why if some(lanes) else None):
                 self._ledger.doubt(kind, op, reason)
@@ -177,9 +180,14 @@ class RunChecks(Observer):
         return found
 
     def division(self, op: Op, frame: Frame, divisor: Marked) -> Taints:
-        ledger, zero, found = self._ledger, dense(divisor.value) == 0, {}
-        if op not in ledger.watched[DIVISION_BY_ZERO] or not (divisor.taints or some(zero)):
-            return {}
+        zero = dense(divisor.value) == 0
+        made_up = {_QUOTIENT: zero.long()} if some(zero) else {}
+        if op in self._ledger.watched[DIVISION_BY_ZERO] and (made_up or divisor.taints):
+            return made_up | self._divides(op, frame, divisor, zero)
+        return made_up
+
+    def _divides(self, op: Op, frame: Frame, divisor: Marked, zero: Tensor) -> Taints:
+        ledger, found = self._ledger, {}
         blind, made_up = tainted(divisor.taints, BLIND), tainted(divisor.taints, _MADE_UP)
         if made_up is not None:
             unsure = zero & made_up if blind is None else blind | (zero & made_up)

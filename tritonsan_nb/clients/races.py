@@ -245,5 +245,5 @@ class RaceCheck:
                     for place, view, program, lane, _ in (store, other)
                 )
                 stored = dict(self._recent).get(store[4])
-                tile = stored and stored.tile(int(torch.searchsorted(stored.frame.programs, store[2])))
+                tile = stored.tile(int(torch.searchsorted(stored.frame.programs, store[2]))) if stored else None
                 self._ledger.add(findings.race(launch, store[0].op, store[1], mine, tile, other[0].op, rival))

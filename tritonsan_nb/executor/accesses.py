@@ -30,6 +30,7 @@ from tritonsan_nb.executor.values import (
     join,
     mark,
     marks,
+    tainted,
 )
 from tritonsan_nb.hooks import Client
 from tritonsan_nb.ir.nodes import Kernel, Op
@@ -159,6 +160,8 @@ class Accesses:
         for source in (*touch.value.taints, *(touch.address.taints if touch.address else ())):
             if source.cause is Cause.UNKNOWN:
                 memory.forget(storage, source.detail)
+        if (made_up := tainted(touch.value.taints, [Cause.NEUTRALISED])) is not None:
+            memory.stores[storage].made_up |= some(both(touch.live, made_up))
         buffer = memory.write(storage, values[-1].dtype)
         if buffer is None:
             return None
@@ -196,7 +199,9 @@ class Accesses:
         doubt = touch.view and self._memory.stores[touch.view.storage].doubt
         if doubt and not touch.idle:
             taints[Source(Cause.UNKNOWN, doubt)] = _lanes(touch.live, rank)
-        if touch.live is not touch.asked and touch.live is not None:
+        if touch.view and self._memory.stores[touch.view.storage].made_up:
+            taints[Source(Cause.NEUTRALISED)] = _lanes(touch.asked, rank)
+        elif touch.live is not touch.asked and touch.live is not None:
             taints[Source(Cause.NEUTRALISED)] = both(touch.asked, ~touch.live).long()
         if touch.address:
             passed = {s: lanes for s, lanes in touch.address.taints.items() if s.cause in (*BLIND, Cause.NEUTRALISED)}

@@ -33,6 +33,8 @@ class Store:
     local: Tensor | None = None
     """The bytes that the executor works on: `source` itself, or a copy."""
     written: bool = False
+    made_up: bool = False
+    """Whether this run has stored what stands in for a faulty lane."""
     typed: dict[torch.dtype, Tensor] = field(default_factory=dict)
 
 

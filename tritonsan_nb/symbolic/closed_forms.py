@@ -62,6 +62,7 @@ class Carried:
         self._env, self._trip = env, trip
         self._parts: dict[Value, dict[str, _Recurrence]] = {}
         self._suspects: dict[Value, tuple[Suspect, ...]] = {}
+        self._may_wrap: set[Value] = set()
         self._updates: dict[Value, tuple[Suspect, ...]] = {}
         for argument, source in zip(arguments, initial):
             first, kind = env.passed_on(source, argument), argument.type
@@ -72,6 +73,8 @@ class Carried:
             if first.origin:
                 parts["origin"] = _Recurrence(kind.shape, first.origin, (-1, UNBOUNDED))
             self._suspects[argument] = first.suspects
+            if first.ideal is not None:
+                self._may_wrap.add(argument)
 
     def bind_placeholders(self) -> None:
         for argument, parts in self._parts.items():
@@ -86,8 +89,8 @@ class Carried:
             for name, term in (("term", last.term), ("ideal", ideal), ("origin", last.origin)):
                 if name in parts and term:
                     parts[name].next = term
-            if "ideal" in parts and last.ideal is None and not self._suspects[argument]:
-                del parts["ideal"]
+            if last.ideal is not None:
+                self._may_wrap.add(argument)
         unsolved = [part for parts in self._parts.values() for part in parts.values()]
         assert self._trip.atom
         while solved := [part for part in unsolved if part.solve(self._trip.atom)]:
@@ -100,11 +103,14 @@ class Carried:
         """A carried value after so many trips. What has no closed form is an unknown that goes by `name`."""
         env, kind = self._env, argument.type
         unknown = env.unknown(name)
-        forms = {part: recurrence.form and recurrence.form(trips) for part, recurrence in self._parts[argument].items()}
+        forms = {
+            part: own.first if trips == ZERO else own.form and own.form(trips)
+            for part, own in self._parts[argument].items()
+        }
         term, origin = forms["term"] or unknown.term, forms.get("origin") or unknown.origin
         if kind.bits == 1:
             term = terms.floor_mod(term, 2)
-        if "ideal" not in forms:
+        if "ideal" not in forms or argument not in self._may_wrap:
             return Sym(term, None, origin)
         limits = self._parts[argument]["ideal"].limits
         ideal = forms["ideal"] or terms.unknown((name, "ideal"), *limits, (*env.scope, *lanes(kind.shape)))

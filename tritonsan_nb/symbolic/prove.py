@@ -72,7 +72,7 @@ class _Prover:
     def __init__(self, launch: Launch, options: Options) -> None:
         self.launch, self.options = launch, options
         self.solver = Solver(options.timeout)
-        self.walk = Walk(launch)
+        self.walk = Walk(launch, follow_wraps=OVERFLOW not in options.skip)
         self.proof = Proof()
         self.touches: dict[int, list[Touch]] = defaultdict(list)
         self.strays: list[Op] = []

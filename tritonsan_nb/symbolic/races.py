@@ -18,11 +18,10 @@ from tritonsan_nb import limits
 from tritonsan_nb.ir.nodes import REARRANGEMENTS, Op
 from tritonsan_nb.launch import Launch, TensorView
 from tritonsan_nb.symbolic import terms
+from tritonsan_nb.symbolic.listing import is_per_tile, listed
 from tritonsan_nb.symbolic.ranges import Facts
 from tritonsan_nb.symbolic.rules import program_ids
-from tritonsan_nb.symbolic.solver import ordered_variables
 from tritonsan_nb.symbolic.terms import Term
-from tritonsan_nb.symbolic.values import Valuation, array_type
 from tritonsan_nb.symbolic.walk import Visit
 
 _MOST_PAIRS = 300
@@ -114,40 +113,25 @@ def _apart(digit: Digit, touches: Sequence[Touch]) -> bool:
     return first.facts.upper(a) < second.facts.lower(b) or second.facts.upper(b) < first.facts.lower(a)
 
 
-def _per_tile(term: Term) -> bool:
-    return not term.opaque and not any(leaf.name.startswith("lane") for leaf in term.variables)
-
-
-def _owners(launch: Launch, touch: Touch, key: Term) -> tuple[np.ndarray, np.ndarray] | None:
-    """The key and the program of every tile that an access may touch."""
-    x, y, z = program_ids(launch)
-    program = x + (y + z * launch.grid[1]) * launch.grid[0]
-    leaves = {*key.variables, *program.variables}
-    conditions = [
-        part for part in terms.conjuncts(touch.facts.condition) if _per_tile(part) and part.variables <= leaves
-    ]
-    reached = terms.all_of(*conditions)
-    axes = list(dict.fromkeys([*ordered_variables(program), *ordered_variables(key)]))
-    sizes = [atom.hi + 1 for atom in axes]
-    if math.prod(sizes) > limits.ENUMERATED_TILES or array_type(key, reached) is object:
-        return None
-    value = Valuation(dict(zip(axes, np.indices(sizes, sparse=True))))
-    live = np.broadcast_to(value(reached), sizes) != 0
-    return np.broadcast_to(value(key), sizes)[live], np.broadcast_to(value(program), sizes)[live]
-
-
 def _listed_apart(launch: Launch, touches: Sequence[Touch], digits: list[Digit]) -> bool:
     keys = [terms.ZERO] * len(touches)
     for digit in digits:
         lo, hi = min(term.lo for term in digit), max(term.hi for term in digit)
         keys = [key * (hi - lo + 1) + term - lo for key, term in zip(keys, digit)]
-    alike = {(key, touch.facts.condition): touch for key, touch in zip(keys, touches)}
-    if len(alike) > 2:  # listing is paid for once: what the masks and paths leave out is then counted in
-        alike = {(key, terms.TRUE): Touch(t.visit, t.view, Facts(terms.TRUE)) for (key, _), t in alike.items()}
-    listed = [_owners(launch, touch, key) for (key, _), touch in alike.items()]
-    if any(owners is None for owners in listed):
+    # What is listed needs no lane, and of a condition only what needs none either.
+    per_tile = [terms.all_of(*filter(is_per_tile, terms.conjuncts(touch.facts.condition))) for touch in touches]
+    alike = dict.fromkeys(zip(keys, per_tile))
+    x, y, z = program_ids(launch)
+    program = x + (y + z * launch.grid[1]) * launch.grid[0]
+    if (
+        sum(math.prod(leaf.hi + 1 for leaf in key.variables | program.variables) for key, _ in alike)
+        > limits.ENUMERATED_TILES
+    ):
         return False
-    tiles, programs = (np.concatenate(column) for column in zip(*filter(None, listed)))
+    owners = [listed([key, program], condition) for key, condition in alike]
+    if any(own is None for own in owners):
+        return False
+    tiles, programs = (np.concatenate(column) for column in zip(*filter(None, owners)))
     order = np.argsort(tiles, kind="stable")
     tiles, programs = tiles[order], programs[order]
     return not ((tiles[1:] == tiles[:-1]) & (programs[1:] != programs[:-1])).any()
@@ -159,7 +143,7 @@ def _private(launch: Launch, touches: Sequence[Touch]) -> bool:
     digits = _digits(tuple(terms.floor_div(touch.address, width) for touch in touches), touches)
     if len(touches) == 2 and any(_apart(digit, touches) for digit in digits):
         return True
-    digits = [digit for digit in _rejoined(digits, touches) if all(map(_per_tile, digit))]
+    digits = [digit for digit in _rejoined(digits, touches) if all(map(is_per_tile, digit))]
     shared = {next(iter(digit[0].parts)) for digit in digits if len(set(digit)) == 1 and len(digit[0].parts) == 1}
     if all(pid.atom in shared for pid in program_ids(launch) if pid.atom):
         return True

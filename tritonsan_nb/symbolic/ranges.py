@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from math import gcd
 
+from tritonsan_nb.symbolic.listing import greatest, is_per_tile
 from tritonsan_nb.symbolic.terms import TRUE, Atom, Term, conjuncts, of
 
 _STEPS = 48
@@ -45,6 +46,15 @@ class Facts:
 
     def upper(self, term: Term, enough: int | None = None) -> int:
         """An upper bound. The search stops as soon as it has reached `enough`."""
+        best = self._search(term, enough)
+        if enough is not None and best > enough:
+            per_tile = Term(0, {atom: factor for atom, factor in term.parts.items() if is_per_tile(atom)})
+            if any(atom.kind != "variable" for atom in per_tile.parts):
+                most = greatest(per_tile, self.condition)
+                best = min(best, most + self._search(term - per_tile, enough - most))
+        return best
+
+    def _search(self, term: Term, enough: int | None) -> int:
         best, steps = term.hi, _STEPS
         pending: list[tuple[int, Term, int, frozenset[Term]]] = [(best, term, 1, frozenset())]
         while pending and steps > 0 and (enough is None or best > enough):

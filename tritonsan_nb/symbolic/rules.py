@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 
 from tritonsan_nb.ir.chains import all_chains, compares_ideals, int_range, operand_sign
-from tritonsan_nb.ir.nodes import Op, Value
+from tritonsan_nb.ir.nodes import DIVISIONS, Op, Value
 from tritonsan_nb.launch import Launch
 from tritonsan_nb.symbolic import terms
 from tritonsan_nb.symbolic.terms import FALSE, Term, const
@@ -50,9 +50,9 @@ def program_ids(launch: Launch) -> tuple[Term, ...]:
 class Environment:
     """The symbolic value of each IR value, at the point that the walk has reached."""
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, follow_wraps: bool) -> None:
         self.launch = launch
-        self.signs = all_chains(launch.kernel)
+        self.signs = all_chains(launch.kernel) if follow_wraps else {}
         self.values: dict[Value, Sym | None] = {}
         """None stands for `ir.unused`."""
         self.scope = program_ids(launch)
@@ -138,6 +138,8 @@ def _cast(env: Environment, op: Op, _: int) -> Sym:
 def _by_sign(env: Environment, op: Op, _: int) -> Sym:
     """`divsi`, `remui`, `minsi` and their like."""
     a, b = (env.actual(operand, op.name.endswith("si")) for operand in op.operands)
+    if op.name in DIVISIONS and b == FALSE:  # folding it to the executor's 0 would let a witness rest on that
+        return env.unknown(op.results[0], 0, 1)
     term = _BY_SIGN[op.name[6:9]](a, b)
     return Sym(terms.floor_mod(term, 2) if op.type.bits == 1 else term)
 

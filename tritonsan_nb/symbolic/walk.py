@@ -71,13 +71,13 @@ def _checked_slice(kernel: Kernel) -> Slice:
 class Walk:
     """With `variables`, it also visits the end of each loop's body, for the closed forms of what the user named."""
 
-    def __init__(self, launch: Launch, variables: bool = False) -> None:
+    def __init__(self, launch: Launch, variables: bool = False, follow_wraps: bool = False) -> None:
         self.launch = launch
         self.client = SymbolicClient()
         self.visits: list[Visit] = []
         self.entries: list[Entry] = []
         self._clients = ClientManager([self.client])
-        self._env = Environment(launch)
+        self._env = Environment(launch, follow_wraps)
         self._needed = _slice(launch.kernel, variables=True) if variables else _checked_slice(launch.kernel)
         self._path = TRUE
         self._dry = False
