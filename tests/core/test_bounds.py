@@ -353,3 +353,13 @@ def test_slices_of_one_numpy_array_are_not_called_free_of_races():
 def test_a_grid_with_no_program_says_so():
     [launch] = sanitized(one_element, (0,), torch.zeros(1), 5).launches
     assert (launch.ran, launch.not_run, launch.findings) == (None, "the grid has no program", ())
+
+
+@triton.jit
+def far_whatever_it_reads(p, at):
+    tl.load(p + 1000 + tl.load(at))
+
+
+def test_a_witness_has_the_real_offset_even_where_any_data_would_be_outside():
+    [finding] = sanitized(far_whatever_it_reads, (1,), torch.zeros(4), torch.tensor([7], dtype=torch.int8)).findings
+    assert finding.witness.offset == 1007

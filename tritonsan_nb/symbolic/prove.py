@@ -96,11 +96,26 @@ class _Prover:
     def search(self, kind: str, visit: Visit, fault: Term) -> Point | None:
         """A point where the fault really occurs. If there may be one and none is certain, the check is left open."""
         loops = [loop for loop in visit.loops if loop.trips and loop.kind in ("range", "tl.range")]
-        answer = self.solver.find(fault, lambda: map(self.walk.client.constraint, loops), self.patience(fault))
+
+        def find(condition: Term) -> Point | Answer:
+            return self.solver.find(
+                condition, lambda: map(self.walk.client.constraint, loops), self.patience(condition)
+            )
+
+        answer = find(fault)
         if answer is Answer.IMPOSSIBLE:
             return None
-        if isinstance(answer, Answer) or fault.opaque or not holds(fault, answer):
-            self.leave(kind, visit.op, Why.DATA if fault.opaque else Why.SOLVER)
+        # Intervals can show a fault whatever some unknown is, but the witness has to give its real offset and loops.
+        shown = [fault, *(sym.term for sym in visit.operands), *(loop.value for loop in visit.loops)]
+        if any(term.opaque for term in shown):
+            self.leave(kind, visit.op, Why.DATA)
+            return None
+        divisors = [atom.args[1] for atom in terms.atoms_in(*shown) if atom.kind in ("tdiv", "trem")]
+        fault = all_of(fault, *(negation(terms.is_zero(divisor)) for divisor in divisors))
+        if not isinstance(answer, Answer) and not holds(fault, answer):
+            answer = find(fault)
+        if isinstance(answer, Answer):
+            self.leave(kind, visit.op, Why.SOLVER)
             return None
         self.leave(kind, visit.op, Why.FAULTY)
         if (kind, visit.op.span) in self.reported:

@@ -139,7 +139,7 @@ def _by_sign(env: Environment, op: Op, _: int) -> Sym:
     """`divsi`, `remui`, `minsi` and their like."""
     a, b = (env.actual(operand, op.name.endswith("si")) for operand in op.operands)
     if op.name in DIVISIONS and b == FALSE:  # folding it to the executor's 0 would let a witness rest on that
-        return env.unknown(op.results[0], 0, 1)
+        return env.unknown(op.results[0])
     term = _BY_SIGN[op.name[6:9]](a, b)
     return Sym(terms.floor_mod(term, 2) if op.type.bits == 1 else term)
 

@@ -12,7 +12,7 @@ from typing import Any
 import z3
 
 from tritonsan_nb.symbolic import translate
-from tritonsan_nb.symbolic.terms import Atom, Term
+from tritonsan_nb.symbolic.terms import Atom, Term, atoms_in
 from tritonsan_nb.symbolic.values import Valuation
 
 Point = dict[Atom, int]
@@ -25,18 +25,6 @@ _MAX_MILLISECONDS = 2**31 - 1
 class Answer(Enum):
     IMPOSSIBLE = "impossible"
     TIMED_OUT = "timed out"
-
-
-def ordered_variables(term: Term) -> list[Atom]:
-    """In an order that is the same in every process."""
-    seen: dict[Atom, None] = {}
-    pending = [term]
-    while pending:
-        for atom in pending.pop().parts:
-            if atom not in seen:
-                seen[atom] = None
-                pending += atom.args if atom.kind != "unknown" else ()
-    return [atom for atom in seen if atom.kind in ("variable", "unknown")]
 
 
 def holds(condition: Term, point: Point) -> bool:
@@ -83,7 +71,7 @@ class Solver:
         """`constraints` gives those of the enclosing loops. `patience` is the most seconds to spend."""
         if condition.hi <= 0:
             return Answer.IMPOSSIBLE
-        variables = ordered_variables(condition)
+        variables = [atom for atom in atoms_in(condition) if atom.kind in ("variable", "unknown")]
         if (point := _corner(condition, variables)) is not None:
             return point
         if self.seconds_left <= 0:

@@ -131,6 +131,18 @@ def of(atom: Atom) -> Term:
     return Term(0, {atom: 1})
 
 
+def atoms_in(*roots: Term) -> list[Atom]:
+    """At every depth but inside unknowns, in an order that is the same in every process."""
+    seen: dict[Atom, None] = {}
+    pending = list(roots)
+    while pending:
+        for atom in pending.pop().parts:
+            if atom not in seen:
+                seen[atom] = None
+                pending += atom.args if atom.kind != "unknown" else ()
+    return list(seen)
+
+
 def variable(name: str, lo: int, hi: int) -> Term:
     return make("variable", (), lo, hi, name)
 

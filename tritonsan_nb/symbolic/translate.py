@@ -9,7 +9,7 @@ from typing import Any
 
 import z3
 
-from tritonsan_nb.symbolic.terms import TRUE, Atom, Term
+from tritonsan_nb.symbolic.terms import TRUE, Atom, Term, atoms_in
 
 _TRUTHS = ("le", "eq", "and")
 _unknowns = itertools.count()
@@ -88,12 +88,5 @@ def truth(term: Term) -> Any:
 
 def domains(term: Term) -> list[Any]:
     """The ranges of a term's variables, and those of its products and quotients, which z3 is slow to find."""
-    seen: dict[Atom, None] = {}
-    pending = [term]
-    while pending:
-        for atom in pending.pop().parts:
-            if atom not in seen:
-                seen[atom] = None
-                pending += atom.args if atom.kind != "unknown" else ()
-    ranged = [atom for atom in seen if atom.kind in ("variable", "unknown", "mul", "tdiv", "trem")]
+    ranged = [atom for atom in atoms_in(term) if atom.kind in ("variable", "unknown", "mul", "tdiv", "trem")]
     return [bound for atom in ranged for bound in (expression(atom) >= atom.lo, expression(atom) <= atom.hi)]

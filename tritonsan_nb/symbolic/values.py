@@ -114,12 +114,6 @@ class Valuation:
 
 def array_type(*roots: Term) -> Any:
     """The dtype in which these terms can be valued without wrapping."""
-    seen: set[Atom] = set()
-    pending = list(roots)
-    while pending:
-        term = pending.pop()
-        if abs(term.const) + sum(abs(f) * max(-atom.lo, atom.hi) for atom, f in term.parts.items()) >= _INT64_SAFE:
-            return object
-        pending += [arg for atom in term.parts.keys() - seen for arg in atom.args]
-        seen.update(term.parts)
-    return np.int64
+    parts = [*roots, *(argument for atom in terms.atoms_in(*roots) for argument in atom.args)]
+    sizes = (abs(term.const) + sum(abs(f) * max(-atom.lo, atom.hi) for atom, f in term.parts.items()) for term in parts)
+    return object if max(sizes) >= _INT64_SAFE else np.int64
