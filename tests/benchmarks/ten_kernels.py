@@ -39,7 +39,7 @@ def read_through(x, N: tl.constexpr, BLOCK: tl.constexpr):
     window = tl.make_block_ptr(x, (N,), (1,), (0,), (BLOCK,), (0,))
     for _ in range(N // BLOCK):
         tl.load(window, boundary_check=(0,))
-        window = window.advance((BLOCK,))
+        window = tl.advance(window, (BLOCK,))
 
 
 @triton.jit
