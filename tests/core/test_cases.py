@@ -114,3 +114,13 @@ def test_the_grouped_matmul_is_decided_on_meta_tensors_too_large_to_list():
     with tritonsan_nb.sanitize() as report:
         matmul[(501**2,)](a, b, c, size, size, size, BM=64, BN=64, BK=32, GROUP=6)
     assert set(report.launches[0].checks.values()) == {"proved"}
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
+def test_a_case_on_a_gpu_gives_the_same_findings_and_only_a_clean_launch_gets_there(path):
+    with torch.device("cuda"), tritonsan_nb.sanitize() as report:
+        runpy.run_path(str(path))
+    assert {(finding.kind, finding.line) for finding in report.findings} == labels(path)
+    assert {launch.ran for launch in report.launches} <= {"gpu" if report.ok else "cpu", None}
+    assert torch.ones(3, device="cuda").sum().item() == 3

@@ -8,6 +8,8 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+import torch
+
 from tritonsan_nb.frontend.binaries import drop_stale_binaries
 from tritonsan_nb.frontend.bind import bind
 from tritonsan_nb.frontend.handler import Handler
@@ -52,7 +54,9 @@ class Call:
             self.fn.pre_run_hooks = []
         try:
             # The grid is the one that was checked, whatever a second call of a grid function would give.
-            compiled = self.real_run(self.fn, *self.args, grid=launch.grid, warmup=False, **self.kwargs)
+            # Triton takes each tensor's address twice, which our own modes must neither slow down nor take note of.
+            with torch._C.DisableTorchFunction():
+                compiled = self.real_run(self.fn, *self.args, grid=launch.grid, warmup=False, **self.kwargs)
         finally:
             if hooks:
                 self.fn.pre_run_hooks = hooks
