@@ -40,6 +40,8 @@ SNAPSHOT_BYTES = 256 * MIB
 """Copies of inputs that one report keeps for the explorer."""
 SNAPSHOT_SHARE = 0.5
 """Of what is left of that, the most that one tensor may take."""
+CHECK_ONLY_SNAPSHOT_BYTES = 8 * MIB
+"""The most for one launch under `--check-only`, where copying more would cost many times what the check does."""
 REPLAY_SECONDS = 10.0
 """Time to count a profile."""
 POINT_SECONDS = 3.0

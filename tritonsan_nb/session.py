@@ -47,7 +47,7 @@ class Session:
         self.report = Report(sorted(options.skip))
         self._reports = [*(session.report for session in _open), self.report]
         self._clients, self._progress = clients, progress
-        self._snapshots = Snapshots()
+        self._snapshots = Snapshots(options.check_only)
         self._replays: dict[object, Replay] = {}
         self._rows: dict[object, LaunchReport] = {}
         self._checked: WeakKeyDictionary[Launch, tuple[Outcome, LaunchReport]] = WeakKeyDictionary()

@@ -104,3 +104,15 @@ def unsigned_bytes(table, keys, out):
 def test_wrapping_on_purpose_is_silent(kernel):
     report = sanitized(kernel, (1,), torch.zeros(16), torch.arange(1000, 1008, dtype=torch.int32), torch.zeros(8))
     assert report.ok and not report.findings
+
+
+@triton.jit
+def unsigned_index(p, index, delta):
+    tl.load(p + (tl.load(index) + delta))
+
+
+@pytest.mark.parametrize(
+    ("index", "delta", "expected"), [(5, -1, []), (0, -1, ["overflow"]), (2**32 - 1, 2, ["overflow"])]
+)
+def test_a_negative_number_added_to_an_unsigned_one_keeps_its_meaning(index, delta, expected):
+    assert kinds(sanitized(unsigned_index, (1,), huge(), torch.tensor([index], dtype=torch.uint32), delta)) == expected

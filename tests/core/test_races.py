@@ -223,3 +223,12 @@ def test_a_grouped_tiling_with_no_mask_is_proved_from_its_programs_alone():
     out = torch.empty(32_000, 32_000, device="meta")
     report = sanitized(grouped_without_masks, (500**2,), out, 32_000, BLOCK=64, GROUP=8, options={"timeout": 1e-9})
     assert set(report.launches[0].checks.values()) == {"proved"}
+
+
+@triton.jit
+def all_to_the_last(x):
+    tl.store(x + 3, tl.load(x + tl.program_id(0)))
+
+
+def test_a_store_that_is_apart_from_every_other_access_can_still_race_with_itself():
+    assert kinds(sanitized(all_to_the_last, (3,), torch.arange(4.0))) == ["race"]

@@ -35,7 +35,10 @@ def _equal(a: Tensor, b: Tensor) -> bool:
 class Snapshots:
     """The copies of one report. Small tensors go first, since indexes and lengths say the most about a launch."""
 
-    def __init__(self) -> None:
+    def __init__(self, check_only: bool) -> None:
+        self._per_launch = limits.CHECK_ONLY_SNAPSHOT_BYTES if check_only else limits.SNAPSHOT_BYTES
+        kept = "--check-only keeps {} MiB of a launch's inputs" if check_only else "a report keeps {} MiB of inputs"
+        self._why_not = kept.format(self._per_launch // limits.MIB)
         self._left = limits.SNAPSHOT_BYTES
         self._latest: WeakKeyDictionary[torch.UntypedStorage, Tensor] = WeakKeyDictionary()
         """Launches that read the same bytes share a copy."""
@@ -44,11 +47,12 @@ class Snapshots:
         """What the launch being run both reads and writes, from before it ran."""
 
     def _copy(self, launch: Launch, storages: frozenset[int]) -> dict[int, Tensor]:
-        copies = {}
+        copies, room = {}, self._per_launch
         with plain_torch():
             for at in sorted(storages, key=lambda at: launch.storages[at].nbytes()):
-                if (copy := self._copy_of(launch.storages[at])) is not None:
-                    copies[at] = copy
+                storage = launch.storages[at]
+                if storage.nbytes() <= room and (copy := self._copy_of(storage)) is not None:
+                    copies[at], room = copy, room - storage.nbytes()
         return copies
 
     def _copy_of(self, storage: torch.UntypedStorage) -> Tensor | None:
@@ -85,8 +89,7 @@ class Snapshots:
             if view.device == "meta":
                 store.doubt = f"`{view.name}` is a meta tensor, which holds no data"
             elif store.source is None:
-                budget = limits.SNAPSHOT_BYTES // limits.MIB
-                store.doubt = f"no copy of `{view.name}` was kept, as a report keeps {budget} MiB of inputs at most"
+                store.doubt = f"no copy of `{view.name}` was kept, as {self._why_not} at most"
             elif host.is_stale(launch.storages[view.storage]):
                 store.doubt = f"`{view.name}` should have been written by a launch that was not run"
         return stores

@@ -80,8 +80,8 @@ class Plan:
         """The operations that have no rule."""
         self._arrange(kernel.body, hoist=False)
         peak = self._find_deaths(kernel.body)[1]
-        self.widest = max((value.type.lanes for value in self.needed.values), default=1)
-        self.batch = max(1, min(_BATCH_LANES // self.widest, _LIVE_LANES // max(peak, 1), _MOST_PROGRAMS))
+        widest = max((value.type.lanes for value in self.needed.values), default=1)
+        self.batch = max(1, min(_BATCH_LANES // widest, _LIVE_LANES // max(peak, 1), _MOST_PROGRAMS))
 
     def _step(self, op: Op) -> Step:
         if op.name in _EFFECTS:

@@ -92,6 +92,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "arith.remsi": _remainder,
     "arith.extsi": _extend,
     "arith.extui": _extend,
+    "arith.bitcast": lambda op, a: a,
     "arith.trunci": lambda op, a: narrow(a) if op.type.bits == 32 else None,
     "arith.cmpi": _compare,
     "tt.broadcast": lambda op, a: Ramp(a.base, a.steps, op.type.shape, a.dtype),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 
 import torch
 
@@ -15,9 +15,6 @@ from tritonsan_nb.executor.values import Frame, Pointer
 from tritonsan_nb.ir.effects import synchronisation
 from tritonsan_nb.ir.nodes import Value
 from tritonsan_nb.launch import TensorView
-
-_PARALLEL_LANES = 1 << 15
-"""PyTorch spreads no smaller operation over threads."""
 
 
 @contextmanager
@@ -61,9 +58,8 @@ class Run:
             job.budget.expect(steps * -(-count // self.batch), lanes * count)
         self.began = True
         self.machine.clients.before_launch(job.launch)
-        threaded = min(count, self.batch) * job.plan.widest >= _PARALLEL_LANES and torch.get_num_threads() > 1
         try:
-            with _one_thread() if threaded else nullcontext():
+            with _one_thread():
                 self._schedule()
         finally:
             job.budget.close()

@@ -27,12 +27,12 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
         "sgt": operator.gt,
         "sge": operator.ge,
     },
-    "arith.trunci": lambda value: value,
+    **dict.fromkeys(("arith.trunci", "arith.bitcast"), lambda value: value),
 }
 
 
 def can_wrap(op: Op) -> bool:
-    return (op.name in ARITHMETIC or op.name == "arith.trunci") and op.type.bits > 1
+    return (op.name in ARITHMETIC or op.name in ("arith.trunci", "arith.bitcast")) and op.type.bits > 1
 
 
 def stays_in_range(op: Op, operands: Sequence[Any], signed: bool) -> bool:
@@ -51,7 +51,8 @@ def _number(value: Any, bits: int, signed: bool) -> Tensor:
 
 
 def _arithmetic(op: Op, operands: Sequence[Marked], excesses: list[Any], result: Any, signed: bool) -> Tensor:
-    numbers = [_number(operand.value, value.type.bits, signed) for operand, value in zip(operands, op.operands)]
+    reads_signed = signed or op.name == "arith.bitcast"
+    numbers = [_number(operand.value, value.type.bits, reads_signed) for operand, value in zip(operands, op.operands)]
     combine, modulus = _OPERATORS[op.name], 2.0**op.type.bits
     own = ((combine(*numbers) - _number(result, op.type.bits, signed)) / modulus).round() * modulus
     if op.name != "arith.muli":
@@ -76,7 +77,7 @@ def excess_of(
     if name in REARRANGEMENTS:
         found = rule(*excesses)
     elif can_wrap(op):
-        found = _arithmetic(op, operands, excesses, results[0], signed)
+        found = _arithmetic(op, operands, excesses, results[0], signs[op.results[0]])
     elif name in CASTS or name == "tt.bitcast":
         found = excesses[0]
     elif name == "tt.addptr":

@@ -8,7 +8,9 @@ from tritonsan_nb.ir.flow import forwarded, outline, per_kernel
 from tritonsan_nb.ir.nodes import CONTROL, REARRANGEMENTS, Kernel, Op, Value
 
 ARITHMETIC = frozenset({"arith.addi", "arith.subi", "arith.muli"})
-CASTS = frozenset({"arith.extsi", "arith.extui", "arith.trunci"})
+CASTS = frozenset({"arith.extsi", "arith.extui", "arith.trunci", "arith.bitcast"})
+"""`arith.bitcast` is how Triton changes only the sign."""
+_OPERAND_SIGNS = {"arith.extsi": True, "arith.extui": False, "arith.bitcast": True}
 LOGIC = frozenset({"arith.andi", "arith.ori", "arith.xori"})
 
 
@@ -55,6 +57,9 @@ def chains_of(kernel: Kernel, accesses: Iterable[Op]) -> dict[Value, bool]:
         name = op.name
         if name in ARITHMETIC | CASTS and op.ignores("overflow"):
             continue
+        # `unsigned + signed` promotes the signed one, which keeps its meaning. Other changes of sign are meant.
+        if name == "arith.bitcast" and (signed or value.type.bits < 32):
+            continue
         signs[value] = signed
         if name in CONTROL:
             pending += [(source, signed) for source in forwarded(value)]
@@ -64,7 +69,7 @@ def chains_of(kernel: Kernel, accesses: Iterable[Op]) -> dict[Value, bool]:
             if name in LOGIC or (name == "arith.cmpi" and compares_ideals(kernel, op)):
                 pending += [(operand, True) for operand in op.operands]
         elif name in ARITHMETIC or (name in CASTS and op.operands[0].type.bits > 1):
-            sign = {"arith.extsi": True, "arith.extui": False}.get(name, signed)
+            sign = _OPERAND_SIGNS.get(name, signed)
             pending += [(operand, sign) for operand in op.operands]
     return signs
 
@@ -76,9 +81,7 @@ def all_chains(kernel: Kernel) -> dict[Value, bool]:
 
 def operand_sign(op: Op, signs: dict[Value, bool]) -> bool:
     """The sign with which an operation of a chain reads its operands."""
-    if op.name in ("arith.extsi", "arith.extui"):
-        return op.name == "arith.extsi"
-    return signs[op.results[0]]
+    return _OPERAND_SIGNS.get(op.name, signs[op.results[0]])
 
 
 def int_range(bits: int, signed: bool) -> tuple[int, int]:

@@ -15,7 +15,7 @@ from tritonsan_nb.sites import Span
 BOOL = Type("i1")
 _SHARED = frozenset({"tt.splat", "tt.broadcast", "tt.expand_dims", "tt.make_range", "arith.extsi", "arith.cmpi"})
 """No finding points at these, so equal ones may be merged."""
-_NO_OPS = frozenset({"arith.bitcast", "tt.bitcast", "tt.reshape", "tt.broadcast"})
+_NO_OPS = frozenset({"tt.bitcast", "tt.reshape", "tt.broadcast"})
 
 
 class Emitter:

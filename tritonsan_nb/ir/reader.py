@@ -185,6 +185,8 @@ class _Reader:
         else:
             info = self.library_loop("range" if raw.name == "scf.for" else "while")
         regions = [self.region(blocks, info) for blocks in raw.regions]
+        if raw.name == "scf.for":
+            operands[:3] = [v.op.operands[0] if v.op and v.op.name == "arith.bitcast" else v for v in operands[:3]]
         attrs = {"loop": info.index, "down": False}
         if raw.name == "scf.for" and head and head[0].operands and head[0].operands != [body.args[0][0]]:
             # For a constant negative step Triton counts up from `stop`, and mirrors the counter in two operations.

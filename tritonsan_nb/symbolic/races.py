@@ -137,11 +137,11 @@ def _listed_apart(launch: Launch, touches: Sequence[Touch], digits: list[Digit])
     return not ((tiles[1:] == tiles[:-1]) & (programs[1:] != programs[:-1])).any()
 
 
-def _private(launch: Launch, touches: Sequence[Touch]) -> bool:
-    """Whether no element is touched by two programs."""
+def _private(launch: Launch, touches: Sequence[Touch], pair: bool = False) -> bool:
+    """Whether no element is touched by two programs. For a `pair`, only by one access in each."""
     width = max(touch.width for touch in touches)
     digits = _digits(tuple(terms.floor_div(touch.address, width) for touch in touches), touches)
-    if len(touches) == 2 and any(_apart(digit, touches) for digit in digits):
+    if pair and any(_apart(digit, touches) for digit in digits):
         return True
     digits = [digit for digit in _rejoined(digits, touches) if all(map(is_per_tile, digit))]
     shared = {next(iter(digit[0].parts)) for digit in digits if len(set(digit)) == 1 and len(digit[0].parts) == 1}
@@ -159,4 +159,4 @@ def possible_races(launch: Launch, touches: Sequence[Touch]) -> list[tuple[Touch
     pairs = [
         (a, b) if a.stores else (b, a) for a, b in combinations_with_replacement(touches, 2) if _may_conflict(a, b)
     ]
-    return [pair for pair in pairs if len(touches) == 1 or not _private(launch, pair)]
+    return [pair for pair in pairs if len(touches) == 1 or not _private(launch, pair, pair=True)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 
-from tritonsan_nb.ir.chains import all_chains, compares_ideals, int_range, operand_sign
+from tritonsan_nb.ir.chains import CASTS, all_chains, compares_ideals, int_range, operand_sign
 from tritonsan_nb.ir.nodes import DIVISIONS, Op, Value
 from tritonsan_nb.launch import Launch
 from tritonsan_nb.symbolic import terms
@@ -129,7 +129,7 @@ def _arithmetic(env: Environment, op: Op, _: int) -> Sym:
 
 def _cast(env: Environment, op: Op, _: int) -> Sym:
     [source] = op.operands
-    term = env[source].term if op.name == "arith.trunci" else env.actual(source, op.name == "arith.extsi")
+    term = env.actual(source, op.name == "arith.extsi") if op.name.startswith("arith.ext") else env[source].term
     if op.type.bits == 1:
         return Sym(terms.floor_mod(term, 2))
     return Sym(term) if source.type.bits == 1 else _chained(env, op, term, lambda value: value)
@@ -243,7 +243,7 @@ RULES: dict[str, Callable[[Environment, Op, int], Sym | None]] = {
     "tt.get_program_id": lambda env, op, _: Sym(env.scope[op.attrs["axis"]]),
     "tt.get_num_programs": lambda env, op, _: Sym(const(env.launch.grid[op.attrs["axis"]])),
     **dict.fromkeys(_ARITHMETIC, _arithmetic),
-    **dict.fromkeys(("arith.extsi", "arith.extui", "arith.trunci"), _cast),
+    **dict.fromkeys(CASTS, _cast),
     **{f"arith.{name}{sign}": _by_sign for name in _BY_SIGN for sign in ("si", "ui")},
     **dict.fromkeys(_LOGIC, _bitwise),
     **dict.fromkeys(("arith.shli", "arith.shrsi", "arith.shrui"), _shift),
