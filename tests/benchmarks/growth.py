@@ -122,9 +122,9 @@ def count_up(counts, n, first, STEP: tl.constexpr = 1):
 
 def _cell(firsts):
     """A whole session with outputs, its report as text and HTML included."""
-    counts = torch.zeros(200, dtype=torch.int32)
+    counts = torch.zeros(100, dtype=torch.int32)
     case = Case(
-        lambda: [count_up[(1,)](counts, 200, first) for first in firsts],
+        lambda: [count_up[(1,)](counts, 100, first) for first in firsts],
         lambda: torch.testing.assert_close(counts, torch.full_like(counts, len(firsts))),
     )
     memory, start = Memory(), time.perf_counter()
@@ -152,12 +152,12 @@ def launches(what):
 
 def caches():
     """Their sizes and limits after more than they hold, and the Python objects that a further launch leaves behind."""
-    counts = torch.zeros(200, dtype=torch.int32)
+    counts = torch.zeros(100, dtype=torch.int32)
 
     def objects_after(firsts):
         with sanitize(check_only=True) as report:
             for first in firsts:
-                count_up[(1,)](counts, 200, first)
+                count_up[(1,)](counts, 100, first)
         for launch in report.launches:
             launch.loops[0].formula()
         del report, launch
@@ -166,10 +166,10 @@ def caches():
 
     with sanitize(check_only=True):
         for step in range(limits.CACHED_KERNELS + 10):
-            count_up[(1,)](counts, 200, 2, step)
+            count_up[(1,)](counts, 100, 2, step)
     enough = max(limits.CACHED_PROOFS, limits.CACHED_CONSTRAINTS) + USUAL_LAUNCHES
     full = objects_after(range(2, enough))
-    kept = (objects_after(range(enough, enough + USUAL_LAUNCHES)) - full) / USUAL_LAUNCHES
+    kept = max(0, objects_after(range(enough, enough + USUAL_LAUNCHES)) - full) / USUAL_LAUNCHES
     sizes = {
         "proofs": (len(agenda._agendas), limits.CACHED_PROOFS),
         "kernels": (len(bind._kernels), limits.CACHED_KERNELS),

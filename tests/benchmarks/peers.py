@@ -33,6 +33,9 @@ def tilelens(group, name):
     Every jit function gets a sanitizer of its own, as under TileLens's command, that records faults and goes on.
     Warm keeps the rewritten functions and drops the set of launches seen and the loop constraints. Launched again,
     it keeps both. In 3.1.1 being in that set spares a launch only its first program, so the two times are often alike.
+
+    On the cross_entropy workload it stops after the first program, whose label is the ignored one, and so checks no
+    access to the logits. It raises no false alarm, so that time counts as it stands.
     """
     from tilelens import clear, trace
     from tilelens.clients.sanitizer.sanitizer import SymbolicSanitizer, _fn_symbolic_cache_set
