@@ -192,7 +192,7 @@ class Accesses:
         rest = so_far if so_far is not None else nothing if other is None else other
         if touch.live is not touch.asked or found is None:
             rest = nothing if touch.asked is None else select(touch.asked, nothing, rest)
-        return rest if found is None or touch.live is None else select(touch.live, found, rest)
+        return rest if found is None or touch.live is None else transfer.padded(found, touch.live, rest)
 
     def _doubts(self, touch: Touch) -> Taints:
         rank, taints = len(touch.shape) - 1, {}

@@ -48,7 +48,7 @@ def describe(op: Op) -> str:
 
 def _on_numbers(step: Step, operands: Sequence[Any]) -> Any:
     shortcut = ramps.RULES.get(step.op.name)
-    if shortcut and any(type(operand) is Ramp for operand in operands):
+    if shortcut and Ramp in map(type, operands):
         result = shortcut(step.op, *operands)
         if result is not None:
             return result
@@ -58,6 +58,8 @@ def _on_numbers(step: Step, operands: Sequence[Any]) -> Any:
 
 def _moving_pointers(step: Step, operands: Sequence[Any]) -> list[Pointer]:
     """A rearrangement or a select: the same on the offsets and on the origins."""
+    if len(operands) == len(step.op.results) == 1 and type(operands[0].origin) is int:
+        return [operands[0]._replace(offset=_on_numbers(step, [operands[0].offset]))]
     pointers = [operand for operand in operands if type(operand) is Pointer]
     unit, first = min(pointer.unit for pointer in pointers), pointers[0].origin
     offsets = _on_numbers(step, [x.in_unit(unit).offset if type(x) is Pointer else x for x in operands])
@@ -100,6 +102,8 @@ def compute(
     if step.missing:
         source = Source(Cause.UNKNOWN, f"{describe(op)} at {op.span} cannot run on the CPU")
         return [unknown(result.type, source) for result in op.results]
+    if not signs and Marked not in map(type, operands):
+        return _unmarked(step, operands, memory)
     chained = bool(signs) and any(result in signs for result in op.results)
     values = [plain(operand) for operand in operands]
     may_wrap = chained and wraps.can_wrap(op) and not wraps.stays_in_range(op, values, signs[op.results[0]])

@@ -75,7 +75,7 @@ def _remainder(op: Op, a: Any, b: Any) -> Any:
 
 def _compare(op: Op, a: Any, b: Any) -> Any:
     predicate = op.attrs["predicate"]
-    programs = max(len(x.base if isinstance(x, Ramp) else x) for x in (a, b))
+    programs = max((x.base if isinstance(x, Ramp) else x).shape[0] for x in (a, b))
     if predicate[0] != "s" or programs * op.type.lanes < _WORTH_SETTLING:
         return None
     low, high = (limits(a), limits(b)) if predicate[1] == "l" else (limits(b), limits(a))

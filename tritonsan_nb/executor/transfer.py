@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from tritonsan_nb.executor.rules.choices import select
+from tritonsan_nb.executor.rules.values import MANY_LANES, array
 from tritonsan_nb.executor.values import Ramp, dense
 
 _WORTH_A_VIEW = 8
@@ -22,15 +25,16 @@ class _Rows:
         self.buffer = buffer
 
     def all(self) -> Tensor:
-        starts = len(self.buffer) - sum(step * (size - 1) for size, step in zip(self.sizes, self.steps))
+        starts = self.buffer.shape[0] - sum(step * (size - 1) for size, step in zip(self.sizes, self.steps))
         return self.buffer.as_strided((starts, *self.sizes), (1, *self.steps))
 
     def evenly_spaced(self, starts: Tensor) -> Tensor | None:
-        first = int(starts[0])
-        gap = int(starts[1]) - first if len(starts) > 1 else 0
-        if gap < 0 or (len(starts) > 2 and not torch.equal(starts, torch.arange(len(starts)) * gap + first)):
+        numbers = array(starts)
+        first, count = int(numbers[0]), len(numbers)
+        gap = int(numbers[1]) - first if count > 1 else 0
+        if gap < 0 or int(numbers[-1]) != first + gap * (count - 1) or (count > 3 and (np.diff(numbers) != gap).any()):
             return None
-        return self.buffer.as_strided((len(starts), *self.sizes), (gap, *self.steps), first)
+        return self.buffer.as_strided((count, *self.sizes), (gap, *self.steps), first)
 
 
 def _rows(buffer: Tensor, index: Ramp | Tensor) -> _Rows | None:
@@ -38,7 +42,7 @@ def _rows(buffer: Tensor, index: Ramp | Tensor) -> _Rows | None:
         return None
     lo, hi = index.limits()
     rows = _Rows(buffer, index)
-    return rows if lo >= 0 and hi < len(buffer) and max(rows.sizes) >= _WORTH_A_VIEW else None
+    return rows if lo >= 0 and hi < buffer.shape[0] and max(rows.sizes) >= _WORTH_A_VIEW else None
 
 
 def gather(buffer: Tensor, index: Ramp | Tensor, masked: bool, lasting: bool) -> Tensor:
@@ -48,18 +52,38 @@ def gather(buffer: Tensor, index: Ramp | Tensor, masked: bool, lasting: bool) ->
         starts = index.base.reshape(-1)
         found = rows.evenly_spaced(starts)
         found = rows.all().index_select(0, starts) if found is None else found if lasting else found.clone()
-        found = found.unflatten(0, [index.base.shape[axis] for axis in rows.others])
+        found = found.view(*(index.base.shape[axis] for axis in rows.others), *rows.sizes)
         order = rows.others + rows.stepped
         return found.permute([order.index(axis) for axis in range(len(order))])
     flat = dense(index)
-    flat = flat.clamp(0, len(buffer) - 1) if masked else flat
+    flat = flat.clamp(0, buffer.shape[0] - 1) if masked else flat
     return buffer.index_select(0, flat.reshape(-1)).view(flat.shape)
 
 
+def _leading(mask: Tensor) -> int:
+    """How many lanes a mask keeps, if they are the first of the last axis and it is alike for all else. Otherwise 0."""
+    if mask.numel() != mask.shape[-1] or mask.ndim == 1:
+        return 0
+    lanes = array(mask).ravel()
+    count = np.count_nonzero(lanes)
+    return int(count) if lanes[:count].all() else 0
+
+
+def padded(found: Tensor, mask: Tensor, other: Tensor) -> Tensor:
+    """`found` where the mask is true, and else `other`."""
+    count = _leading(mask) if other.numel() == 1 and found.numel() >= MANY_LANES else 0
+    if not count or found.shape[-1] != mask.shape[-1]:
+        return select(mask, found, other)
+    result = torch.empty(found.shape, dtype=found.dtype)
+    result[..., :count] = found[..., :count]
+    result[..., count:] = other
+    return result
+
+
 def _leading_lanes(index: Ramp, value: Tensor, mask: Tensor) -> tuple[Ramp, Tensor] | None:
-    """The tile cut down to the mask, if that keeps the first lanes of the last axis alike for all."""
-    count = int(mask.sum()) if mask.numel() == mask.shape[-1] > 1 and index.steps[-1] else 0
-    if count < 2 or not mask[..., :count].all():
+    """The tile cut down to the lanes that the mask keeps, if those are the leading ones."""
+    count = _leading(mask) if index.steps[-1] and mask.shape[-1] > 1 else 0
+    if count < 2:
         return None
     return Ramp(index.base, index.steps, (*index.shape[:-1], count), index.dtype), value[..., :count]
 
@@ -75,8 +99,8 @@ def scatter(buffer: Tensor, index: Ramp | Tensor, value: Tensor, mask: Tensor | 
         starts = index.base.permute(order).expand(*outer, *[1] * len(rows.sizes)).reshape(-1)
         value = value.permute(order).expand(*outer, *rows.sizes)
         target = rows.evenly_spaced(starts)
-        if target is not None and (len(starts) == 1 or target.stride(0)):
-            target.unflatten(0, outer).copy_(value)
+        if target is not None and (starts.shape[0] == 1 or target.stride(0)):
+            target.view(*outer, *rows.sizes).copy_(value)
         else:
             rows.all().index_copy_(0, starts, value.reshape(-1, *rows.sizes))
         return

@@ -188,7 +188,7 @@ def transform(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
 
 def take(value: Any, rows: Tensor) -> Any:
     """The part of a value that belongs to some of the programs."""
-    return transform(value, lambda tensor: tensor if len(tensor) == 1 else tensor.index_select(0, rows))
+    return transform(value, lambda tensor: tensor if tensor.shape[0] == 1 else tensor.index_select(0, rows))
 
 
 def merge(pieces: Sequence[tuple[Tensor, Any]], size: int) -> Any:
@@ -230,7 +230,7 @@ class Frame(dict[Value, Any]):
     __slots__ = ("loops", "parent", "programs", "rows", "size")
 
     def __init__(self, programs: Tensor, parent: Frame | None = None, rows: Tensor | None = None) -> None:
-        self.programs, self.size, self.parent, self.rows = programs, len(programs), parent, rows
+        self.programs, self.size, self.parent, self.rows = programs, programs.shape[0], parent, rows
         self.loops: tuple[LoopContext, ...] = parent.loops if parent is not None else ()
 
     def __missing__(self, value: Value) -> Any:

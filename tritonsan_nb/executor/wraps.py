@@ -51,7 +51,7 @@ def _number(value: Any, bits: int, signed: bool) -> Tensor:
 
 
 def _arithmetic(op: Op, operands: Sequence[Marked], excesses: list[Any], result: Any, signed: bool) -> Tensor:
-    reads_signed = signed or op.name == "arith.bitcast"
+    reads_signed = signed or op.name in CASTS
     numbers = [_number(operand.value, value.type.bits, reads_signed) for operand, value in zip(operands, op.operands)]
     combine, modulus = _OPERATORS[op.name], 2.0**op.type.bits
     own = ((combine(*numbers) - _number(result, op.type.bits, signed)) / modulus).round() * modulus

@@ -10,7 +10,7 @@ from tritonsan_nb.ir.nodes import CONTROL, REARRANGEMENTS, Kernel, Op, Value
 ARITHMETIC = frozenset({"arith.addi", "arith.subi", "arith.muli"})
 CASTS = frozenset({"arith.extsi", "arith.extui", "arith.trunci", "arith.bitcast"})
 """`arith.bitcast` is how Triton changes only the sign."""
-_OPERAND_SIGNS = {"arith.extsi": True, "arith.extui": False, "arith.bitcast": True}
+_OPERAND_SIGNS = {"arith.extsi": True, "arith.extui": False, "arith.trunci": True, "arith.bitcast": True}
 LOGIC = frozenset({"arith.andi", "arith.ori", "arith.xori"})
 
 
