@@ -113,6 +113,7 @@ def test_the_device_describes_itself_but_is_not_available(gpu):
     with torch.cuda.device(0), torch.cuda.device("cuda"), torch.cuda.device_of(torch.ones(1, device=0)):
         torch.cuda.set_device(0)
         torch.cuda.synchronize()
+        torch.accelerator.synchronize()
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
     assert (torch.cuda.device_count(), torch.cuda.current_device(), torch.cuda.max_memory_allocated()) == (1, 0, 0)
@@ -139,7 +140,9 @@ def test_generators_and_seeds_repeat(gpu):
     assert generator.device == CUDA and isinstance(torch.default_generator, torch.Generator)
     first, second = (torch.rand(3, device="cuda", generator=generator.manual_seed(1)) for _ in range(2))
     assert torch.equal(first, second)
-    torch.cuda.manual_seed(2)
+    torch.cuda.default_generators[0].manual_seed(2)
+    with torch.random.fork_rng(devices=[0]):
+        torch.rand(3, device="cuda")
     first = torch.rand(3, device="cuda")
     torch.cuda.manual_seed(2)
     assert torch.equal(first, torch.rand(3, device="cuda"))

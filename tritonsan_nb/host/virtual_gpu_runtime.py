@@ -179,9 +179,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "manual_seed": _seed,
     "manual_seed_all": _seed,
     "initial_seed": torch.initial_seed,
-    "get_rng_state": lambda device=None: torch.get_rng_state(),
     "get_rng_state_all": lambda: [torch.get_rng_state()],
-    "set_rng_state": lambda new_state, device=None: torch.set_rng_state(new_state),
     "set_rng_state_all": lambda new_states: torch.set_rng_state(*new_states),
 }
 _NVTX: dict[str, Callable[..., Any]] = {
@@ -212,10 +210,15 @@ def _load_on_gpu(storage: torch.UntypedStorage, location: str) -> torch.UntypedS
 
 
 def install_runtime(patches: Patches) -> None:
-    for module, functions in ((torch.cuda, _FUNCTIONS), (torch.cuda.nvtx, _NVTX)):
+    accelerator = {"synchronize": _FUNCTIONS["synchronize"]}
+    for module, functions in ((torch.cuda, _FUNCTIONS), (torch.cuda.nvtx, _NVTX), (torch.accelerator, accelerator)):
         for name, virtual in functions.items():
             if real := getattr(module, name, None):
                 patches.set(module, name, _stub(real, virtual))
+    # These two answer PyTorch's own code too, for `fork_rng(devices=[0])`.
+    patches.set(torch.cuda, "get_rng_state", lambda device=None: torch.get_rng_state())
+    patches.set(torch.cuda, "set_rng_state", lambda new_state, device=None: torch.set_rng_state(new_state))
+    patches.set(torch.cuda, "default_generators", (torch.default_generator,))
     patches.set(torch.cuda, "Event", Event)
     patches.set(torch.cuda, "Stream", Stream)
     patches.set(torch.cuda, "device", Device)
