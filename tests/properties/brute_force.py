@@ -17,7 +17,7 @@ from .tiles import POINTER, TYPES, Lane, Tile, derived, each, plain, promoted, t
 
 OUT_OF_BOUNDS, OVERFLOW, RACE, DIVISION = "out-of-bounds", "overflow", "race", "division-by-zero"
 _FILE = "<brute force>"
-_MOST_TRIPS = 5000
+_MOST_TRIPS = 150
 _FARTHEST = 1 << 56
 
 
@@ -84,7 +84,10 @@ def _full(shape, value, dtype):
 
 
 def _dot(a, b, acc=0.0, input_precision=None):
-    return acc + (a[:, :, None] * b[None, :, :]).reduce(operator.add, 1)
+    def product(row, column):
+        return derived(sum(x.value * y.value for x, y in zip(row, column)), (*row, *column))
+
+    return acc + Tile(a.type, [[product(row, column) for column in b.lanes.T] for row in a.lanes])
 
 
 _PURE = {
@@ -216,7 +219,10 @@ class Truth:
             faulty = True
             if live.value != live.ideal or (live.value and address.value != address.ideal):
                 self._fault(OVERFLOW, spot, sure)
-            elif live.value and address.value not in view.offsets:
+                if live.value:  # a GPU goes there, so it may be one side of a race
+                    stored = Lane(None, None, made_up=True)
+                    self.touches[view.storage, view.start + address.value].append(Touch(op, spot, False, stored))
+            elif live.value and address.value not in self._case.allowed(address.tensor):
                 self._fault(OUT_OF_BOUNDS, spot, sure)
             else:
                 faulty = False

@@ -39,6 +39,12 @@ class Case:
     grid: tuple[int, ...]
     arguments: dict[str, View | int]
     kernel: str = "kernel"
+    bounds: str = "view"
+
+    def allowed(self, name):
+        """The offsets that a pointer from this argument may touch."""
+        view = self.arguments[name]
+        return view.offsets if self.bounds == "view" else range(-view.start, view.storage.size - view.start)
 
     @property
     def views(self):
@@ -50,7 +56,7 @@ class Case:
 
     def __str__(self):
         lines = [f"{number:3} {line}" for number, line in enumerate(self.source.splitlines(), 1)]
-        lines.append(f"grid {self.grid}")
+        lines.append(f"grid {self.grid}, bounds {self.bounds}")
         for name, own in self.arguments.items():
             if isinstance(own, View):
                 where = f"at {own.start} of storage {self.storages.index(own.storage)}"

@@ -3,11 +3,13 @@
 import random
 import zlib
 from collections import defaultdict
+from dataclasses import replace
 from functools import partial
 
 from .brute_force import Truth, UnsuitableError
 from .cases import LARGEST_REAL, Case, Storage, View
 from .kernels import Writer
+from .tiles import TYPES
 
 _ENDLESS = 1 << 60
 _LARGEST_META = 1 << 40
@@ -62,7 +64,8 @@ def _fitted(writer, rng):
     for own in writer.parameters:
         content = partial(_content, (salt, own.name), layouts[own.name][2] + blanks[f"{own.name}_shift"])
         storages[own.name] = Storage(own.dtype, sizes[own.name], content)
-    return _case(writer, blanks, {name: View(storages[owners[name]], *layouts[name]) for name in names})
+    case = _case(writer, blanks, {name: View(storages[owners[name]], *layouts[name]) for name in names})
+    return replace(case, bounds="storage") if rng.random() < 0.1 else case
 
 
 def generate(seed):
@@ -72,8 +75,21 @@ def generate(seed):
         try:
             case = _fitted(Writer(rng, slips=0.08 * faulty), rng)
             truth = Truth(case)
-            Truth(case, stand_in=3)
+            if truth.touches and truth.clean != faulty:
+                if faulty:
+                    Truth(case, stand_in=3)  # this too has to be suitable
+                return case
         except UnsuitableError:
             continue
-        if truth.touches and truth.clean != faulty:
-            return case
+
+
+def with_other_data(case, seed):
+    """The same launch on tensors that hold other numbers, a few of them far out."""
+    pool = [*range(-2, 10), *[0] * 3, *([100, 127, (1 << 31) - 1, -(1 << 31)] if seed % 4 < 2 else [])]
+
+    def content(number, dtype, index):
+        return TYPES[dtype].wrap(pool[zlib.crc32(f"{seed} {number} {index}".encode()) % len(pool)])
+
+    storages = {own: replace(own, initial=partial(content, at, own.dtype)) for at, own in enumerate(case.storages)}
+    views = {name: replace(view, storage=storages[view.storage]) for name, view in case.views.items()}
+    return replace(case, arguments=case.arguments | views)

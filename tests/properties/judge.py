@@ -7,11 +7,10 @@ import torch
 
 import tritonsan_nb
 
-from .brute_force import DIVISION, OUT_OF_BOUNDS, OVERFLOW, RACE, Spot, Truth
+from .brute_force import DIVISION, OUT_OF_BOUNDS, OVERFLOW, RACE, Spot, Truth, UnsuitableError
 from .cases import LARGEST_REAL
 
 KINDS = (OUT_OF_BOUNDS, OVERFLOW, RACE, DIVISION)
-SAFE = ("proved", "checked")
 
 
 def load_kernel(case, folder):
@@ -34,7 +33,7 @@ def sanitized(case, kernel, meta=False, **options):
     """The report, and each storage as the launch left it."""
     memory = {storage: _filled(storage, meta) for storage in case.storages}
     views = {name: memory[v.storage].as_strided(v.shape, v.strides, v.start) for name, v in case.views.items()}
-    with tritonsan_nb.sanitize(**options) as report:
+    with tritonsan_nb.sanitize(bounds=case.bounds, **options) as report:
         kernel[case.grid](**case.arguments | views)
     return report, memory
 
@@ -64,16 +63,16 @@ def _example(truth, kind, line):
     return next(spot for spot, sure in truth.faults[kind].items() if sure and spot.line == line)
 
 
-def false_safety(report, truth):
+def false_safety(report, truth, safe=("proved", "checked")):
     (launch,) = report.launches
     overflows = truth.sure_lines(OVERFLOW)
     for kind in KINDS:
         # An access that overflows need not be reported again as out of bounds.
         lines = truth.sure_lines(kind) - (overflows if kind == OUT_OF_BOUNDS else set())
-        if lines and launch.checks[kind] in SAFE:
+        if lines and launch.checks[kind] in safe:
             yield f"{kind} is {launch.checks[kind]}: {_example(truth, kind, min(lines))}"
     for line in truth.sure_lines(OUT_OF_BOUNDS):
-        if all(access.verdict in SAFE for access in launch.accesses if access.line == line):
+        if all(access.verdict in safe for access in launch.accesses if access.line == line):
             yield f"unsafe access is safe: {_example(truth, OUT_OF_BOUNDS, line)}"
 
 
@@ -93,7 +92,9 @@ def _wrong_memory(case, memory, truth):
     """Outputs are known unless the order of programs matters. What lies outside every view is always known."""
     exact = truth.settled and not any(truth.faults[kind] for kind in (OVERFLOW, RACE, DIVISION))
     for number, storage in enumerate(case.storages):
-        own = {v.start + offset for v in case.views.values() if v.storage is storage for offset in v.offsets}
+        own = {
+            v.start + offset for name, v in case.views.items() if v.storage is storage for offset in case.allowed(name)
+        }
         want = _filled(storage)
         for index in own if exact else ():
             if lane := truth.memory.get((storage, index)):
@@ -108,26 +109,43 @@ def _changed(memory):
         yield "changed a tensor"
 
 
-def _places(report):
-    return sorted({(finding.kind, finding.line) for finding in report.findings})
+def _outcome(report):
+    return report.ok, sorted({(finding.kind, finding.line) for finding in report.findings})
 
 
-def disagreements(case, folder, modes=("run", "check-only", "meta")):
-    """Sentences, each of which starts with the mode."""
-    kernel, truths = load_kernel(case, folder), (Truth(case), Truth(case, stand_in=3))
-    real = all(storage.size <= LARGEST_REAL for storage in case.storages)
-    found, places = [], None
+def _truths(case):
+    try:
+        truth = Truth(case)
+        return (truth,) if truth.clean else (truth, Truth(case, stand_in=3))
+    except UnsuitableError:
+        return ()
+
+
+def _on_real_data(case, report, memory, truth):
+    if all(storage.size <= LARGEST_REAL for storage in case.storages):
+        yield from misses(report, truth)
+        yield from _wrong_memory(case, memory, truth)
+    else:
+        yield from _changed(memory)
+
+
+def disagreements(case, folder, modes=("run", "check-only", "meta"), other=None):
+    """Sentences, each of which starts with the mode. `other` is the same launch on other data."""
+    kernel, truths, others = load_kernel(case, folder), _truths(case), _truths(other) if other else ()
+    found, ran = [], None
     for mode in modes:
         report, memory = sanitized(case, kernel, meta=mode == "meta", check_only=mode == "check-only")
-        own = [*false_alarms(report, truths), *false_safety(report, truths[0])]
-        if real and mode != "meta":
-            own += misses(report, truths[0])
-        if real and mode == "run":
-            own += _wrong_memory(case, memory, truths[0])
-            places = _places(report)
-        else:
-            own += _changed(memory)
-        if mode == "check-only" and places not in (None, _places(report)):
-            own.append(f"other findings: {_places(report)}, where a run gives {places}")
+        own = [*false_alarms(report, truths + others if mode == "meta" else truths), *false_safety(report, truths[0])]
+        own += _on_real_data(case, report, memory, truths[0]) if mode == "run" else _changed(memory)
+        if others:
+            own += [f"on other data {text}" for text in false_safety(report, others[0], safe=["proved"])]
+        if mode == "run":
+            ran = _outcome(report)
+        elif mode == "check-only" and ran not in (None, _outcome(report)):
+            own.append(f"other findings: {_outcome(report)}, where a run gives {ran}")
         found += [f"{mode}: {sentence}" for sentence in own]
+    if others:  # after the first launch, whose verdicts on data must not be reused
+        report, memory = sanitized(other, kernel)
+        own = [*false_alarms(report, others), *false_safety(report, others[0])]
+        found += [f"other data: {sentence}" for sentence in (*own, *_on_real_data(other, report, memory, others[0]))]
     return found

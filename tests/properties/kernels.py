@@ -153,19 +153,22 @@ class Writer(Expressions):
             low, high = self.literal(-1, 1), self.literal(0, 3)
         elif self.chance(0.15):
             step = self.rng.choice(["tl.num_programs(0)", "pid + 1", "n0 + 1"])
+        elif "large" in self.features and self.chance(0.15):
+            step = self.rng.choice([1 << 28, 46_341, 1 << 16])
+            high = f"{high} % 4 * {step}"
         if backwards := isinstance(step, int) and self.chance(0.25):
             low, high, step = high, low, -step
-        head = f"for {name} in {kind}({low}, {high}, {step}):"
         variable = Term(name, (), "constexpr" if kind == "tl.static_range" else "int32")
         if kind != "tl.static_range":
             # The variable takes the widest type of its bounds.
             low, high = (own if own in (0, -2) else f"tl.cast({own}, tl.int32)" for own in (low, high))
-            head = f"for {name} in {kind}({low}, {high}, {step}):"
+        head = f"for {name} in {kind}({low}, {high}, {step}):"
         if kind == "while":
             self._emit(f"{name} = {low} + 0")
             self.scope.append(variable)
             extra = f" & {self.condition(())}" if self.chance(0.2) else ""
-            head = f"while ({name} {'>' if backwards else '<'} {high}){extra}:"
+            comparison = self.pick({">" if backwards else "<": 4, ">=" if backwards else "<=": 1, "!=": 1})
+            head = f"while ({name} {comparison} {high}){extra}:"
         with self._inside(head, loop=True):
             self.scope.append(variable)
             self._block(self.rng.randint(1, 3))

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from .brute_force import Truth
-from .generate import generate
+from .generate import generate, with_other_data
 from .judge import KINDS, disagreements
 
 SEEDS = range(*map(int, os.environ.get("PROPERTY_SEEDS", "100").split(":")))
@@ -14,7 +14,7 @@ SEEDS = range(*map(int, os.environ.get("PROPERTY_SEEDS", "100").split(":")))
 @pytest.mark.parametrize("seed", SEEDS)
 def test_verdicts_witnesses_and_outputs_agree_with_brute_force(seed, tmp_path):
     case = generate(seed)
-    found = disagreements(case, tmp_path)
+    found = disagreements(case, tmp_path, other=with_other_data(case, seed))
     assert not found, "\n".join([*found, str(case)])
 
 
