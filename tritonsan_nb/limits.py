@@ -36,7 +36,7 @@ SHADOW_EVENTS = 400_000
 """Executions of accesses, each by a batch of programs, that the race check can name as witnesses."""
 ENUMERATED_TILES = 1 << 22
 """Programs times iterations that the race proof lists."""
-SNAPSHOT_BYTES = 256 * MIB
+SNAPSHOT_BYTES = 160 * MIB
 """Copies of inputs that one report keeps for the explorer."""
 SNAPSHOT_SHARE = 0.5
 """Of what is left of that, the most that one tensor may take."""

@@ -15,6 +15,7 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from IPython.core.error import UsageError
@@ -235,6 +236,7 @@ def load(shell: InteractiveShell) -> None:
     except SanitizerError as error:
         # IPython prints this kind of error as one line, with no traceback.
         raise UsageError(str(error)) from None
+    import_module("tritonsan_nb.session")  # Now, so that the first sanitized cell is as quick as the later ones.
     unload(shell)
     SanitizeMagics(shell).install()
 

@@ -73,24 +73,24 @@ class Session:
 
     def run(self, launch: Launch) -> None:
         with _lock:
-            checked, why = self._take_back(launch), self._why_not_run(launch)
+            (checked, row), why = self._checked.pop(launch, (None, None)), self._why_not_run(launch)
             if checked and why:
                 outcome = checked
             else:
                 outcome = self._examine(launch, compute=not why, clients=() if checked else self._clients)
-            self._record(launch, outcome, outcome.result.ran, outcome.result.not_run or why)
+            self._record(launch, outcome, outcome.result.ran, outcome.result.not_run or why, instead_of=row)
             if launch.programs and not outcome.result.ran:
-                self._wrote(launch, stale=True)
+                self._wrote(launch, outcome, stale=True)
         if outcome.failure:
             failure, outcome.failure = outcome.failure, None
             raise failure
 
     def ran_on_gpu(self, launch: Launch) -> None:
         with _lock:
-            if (outcome := self._take_back(launch)) is not None:
-                self._record(launch, outcome, "gpu" if launch.programs else None, outcome.result.not_run)
+            outcome, row = self._checked.pop(launch)
             if launch.programs:
-                self._wrote(launch, stale=False)
+                self._record(launch, outcome, "gpu", None, instead_of=row)
+                self._wrote(launch, outcome, stale=False)
 
     def _why_not_run(self, launch: Launch) -> str | None:
         return "--check-only" if self.check_only else "meta tensors" if "meta" in launch.devices else None
@@ -108,18 +108,29 @@ class Session:
         self._snapshots.before_run(launch, agenda)
         return examination.compute()
 
-    def _wrote(self, launch: Launch, stale: bool) -> None:
+    def _wrote(self, launch: Launch, outcome: Outcome, stale: bool) -> None:
         """The launch's writes were not seen: they happened on a GPU, or should have happened."""
         written = self._agenda(launch).written
-        for at in range(len(launch.storages)) if written is None else written:
-            self.host.assume_written(launch.storages[at])
+        storages = [*launch.storages, *outcome.targets] if written is None else [launch.storages[at] for at in written]
+        for storage in storages:
+            self.host.assume_written(storage)
             if stale:
-                self.host.mark_stale(launch.storages[at])
+                self.host.mark_stale(storage)
         if written is None:
             self.host.assume_all_written()
 
-    def _record(self, launch: Launch, outcome: Outcome, ran: str | None, not_run: str | None) -> LaunchReport:
-        """Repeats that come out alike fold into one row, which replays the first of them."""
+    def _record(
+        self,
+        launch: Launch,
+        outcome: Outcome,
+        ran: str | None,
+        not_run: str | None,
+        instead_of: LaunchReport | None = None,
+    ) -> LaunchReport:
+        """Repeats that come out alike fold into one row, which replays the first of them.
+
+        `instead_of` is the row that counted this launch when it was only checked.
+        """
         identity = (launch.key, outcome.signature)
         row = self._rows.get((identity, ran, not_run))
         if row is None:
@@ -143,21 +154,19 @@ class Session:
                 scalars=launch.scalars,
             )
             row = self._rows[identity, ran, not_run] = LaunchReport(result, self._replays[identity])
-        if not row.count:
-            for report in self._reports:
-                report.launches.append(row)
+        if row is instead_of:
+            return row
+        for report in self._reports:
+            rows, at = report.launches, len(report.launches)
+            if instead_of is not None and instead_of.count == 1:
+                at = next(at for at in reversed(range(len(rows))) if rows[at] is instead_of)
+                del rows[at]
+            if not row.count:
+                rows.insert(at, row)
         row.count += 1
+        if instead_of is not None:
+            instead_of.count -= 1
         return row
-
-    def _take_back(self, launch: Launch) -> Outcome | None:
-        """Remove the record of a launch that was checked, and is now being run."""
-        outcome, row = self._checked.pop(launch, (None, None))
-        if row is not None:
-            row.count -= 1
-            for report in self._reports if not row.count else ():
-                at = next(at for at in reversed(range(len(report.launches))) if report.launches[at] is row)
-                del report.launches[at]
-        return outcome
 
 
 @contextmanager
@@ -181,6 +190,8 @@ def sanitize(
     raise_on_error: raise `SanitizerError` at the end of the block unless the report is ok.
     progress: called with a kernel's name and the share done while a launch is slow, and with None when it ends.
     """
+    # A block inside one that leaves every tensor untouched must do so too.
+    check_only = check_only or any(outer.check_only for outer in _open)
     options = Options(check_only, frozenset([skip] if isinstance(skip, str) else skip), bounds, timeout)
     clients = tuple(clients)
     if strangers := [client for client in clients if not isinstance(client, Client)]:
@@ -190,6 +201,9 @@ def sanitize(
         tracks = UNINITIALIZED not in options.skip
         host = next((outer.host for outer in _open if UNINITIALIZED not in outer.options.skip), None)
         session = Session(options, clients, host or stack.enter_context(HostMemory(tracks)), progress or _terminal_bar)
+        for outer in _open:
+            if skipped := sorted(options.skip - outer.options.skip):
+                outer.note(f"A sanitizer inside this one skipped {', '.join(skipped)} for its launches.")
         _open.append(session)
         stack.callback(_open.remove, session)
         stack.callback(lambda: session.note_all(gpu.notes() if session.report.launches else ()))

@@ -363,3 +363,17 @@ def far_whatever_it_reads(p, at):
 def test_a_witness_has_the_real_offset_even_where_any_data_would_be_outside():
     [finding] = sanitized(far_whatever_it_reads, (1,), torch.zeros(4), torch.tensor([7], dtype=torch.int8)).findings
     assert finding.witness.offset == 1007
+
+
+@triton.jit
+def ring(p, q, trips):
+    slot, half = 0, 64
+    for _ in range(trips):
+        tl.store(p + slot, tl.load(q + half))
+        slot, half = (slot + 1) % 65, half // 2
+        p, q = q, p
+
+
+def test_what_has_no_closed_form_is_proved_by_the_range_that_it_keeps_to():
+    p, q = torch.empty(65, device="meta"), torch.empty(65, device="meta")
+    assert verdicts(sanitized(ring, (1,), p, q, 10**9)) == ["proved", "proved"]

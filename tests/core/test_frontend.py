@@ -153,3 +153,10 @@ def test_a_wrong_option_is_refused(options):
 def test_a_grid_that_a_gpu_would_refuse_is_refused(grid, error):
     with pytest.raises(error):
         sanitized(inside, grid, torch.zeros(4))
+
+
+def test_a_session_inside_one_that_only_checks_writes_nothing_and_says_what_it_skipped():
+    out = torch.zeros(1)
+    with tritonsan_nb.sanitize(check_only=True) as outer:
+        sanitized(counts_warps, (1,), out, options={"skip": ["race"]})
+    assert out.item() == 0 and "skipped race" in outer.notes[0]

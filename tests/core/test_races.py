@@ -232,3 +232,31 @@ def all_to_the_last(x):
 
 def test_a_store_that_is_apart_from_every_other_access_can_still_race_with_itself():
     assert kinds(sanitized(all_to_the_last, (3,), torch.arange(4.0))) == ["race"]
+
+
+def test_a_wait_on_a_meta_tensor_leaves_races_undecided():
+    report = sanitized(chain, (4,), torch.zeros(4), torch.zeros(4, dtype=torch.int32, device="meta"))
+    assert race(report) == "undecided" and not report.findings
+
+
+@triton.jit
+def chained_index(x, values, flags):
+    chain(values, flags)
+    tl.load(x + tl.load(values + tl.program_id(0)) + tl.program_id(0) - 3)
+
+
+def test_checking_only_keeps_the_order_in_which_programs_wait():
+    arguments = (torch.zeros(1), torch.zeros(4, dtype=torch.int32), torch.zeros(4, dtype=torch.int32))
+    assert sanitized(chained_index, (4,), *arguments, options={"check_only": True, "skip": ["race"]}).ok
+
+
+@triton.jit
+def branches_on_padding(x, out):
+    lanes = tl.arange(0, 4)
+    if tl.max(tl.load(x + lanes, mask=lanes < 3)) > 100:
+        tl.load(x)
+    tl.store(out, tl.program_id(0))
+
+
+def test_a_race_after_a_branch_on_undefined_lanes_is_never_ok():
+    assert not sanitized(branches_on_padding, (2,), torch.zeros(3), torch.zeros(1)).ok

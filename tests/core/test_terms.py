@@ -30,6 +30,7 @@ BINARY = [
     (lambda a, b: terms.bitwise("bitand", a, b), operator.and_),
     (lambda a, b: terms.bitwise("bitor", a, b), operator.or_),
     (lambda a, b: terms.bitwise("bitxor", a, b), operator.xor),
+    (lambda a, b: terms.bitwise("bitxor", a * 16 + b, b), lambda a, b: (a * 16 + b) ^ b),
     (lambda a, b: terms.wrap(a * 3 + b, -8, 7), lambda a, b: (a * 3 + b + 8) % 16 - 8),
     (lambda a, b: terms.floor_div(a, 3) + terms.floor_mod(b, 4), lambda a, b: a // 3 + b % 4),
     (lambda a, b: terms.select(terms.below(a, b), a * 2, b + a), lambda a, b: a * 2 if a < b else b + a),

@@ -125,6 +125,9 @@ class Agenda:
         """With the writes that these operations may read back, and with wrapped lanes neutralised as in a run."""
         kernel = self.launch.kernel
         wanted = with_their_writers(kernel, Wanted(frozenset(ops), frozenset(), frozenset(values)), self.storages)
+        waiting = synchronisation(kernel).waiting_loops
+        if wanted.writes and not waiting <= wanted.ops:  # what a program reads back depends on whom it waited for
+            wanted = with_their_writers(kernel, replace(wanted, ops=wanted.ops | waiting), self.storages)
         return replace(wanted, wraps=self._wraps)
 
     def after_run(self, passed: Watched) -> None:

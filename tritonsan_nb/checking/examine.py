@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import combinations
+
+import torch
 
 from tritonsan_nb import limits
 from tritonsan_nb.checking.agenda import Agenda, Watched
@@ -40,9 +42,11 @@ class Outcome:
     """What to raise once the launch is in the report."""
     batch: int | None = None
     """How many programs ran at a time."""
-    doubts: dict[int, str] = field(default_factory=dict)
     found: Sequence[tuple[TensorView, int]] = ()
     """The tensors behind addresses from memory, with the address of each one's storage."""
+
+    targets: Sequence[torch.UntypedStorage] = ()
+    """The storages that it writes through such addresses."""
 
     @cached_property
     def signature(self) -> object:
@@ -155,14 +159,6 @@ class Examination:
         outcome = self._outcome(watched)
         return replace(outcome, result=replace(outcome.result, not_run=f"stopped, and {state}"), failure=error)
 
-    def _doubts(self) -> dict[int, str]:
-        storages = self._launch.storages
-        stale = (view for view in self._launch.views if self._host.is_stale(storages[view.storage]))
-        return {
-            view.storage: f"`{view.name}` should have been written by a launch that was not run: run that one too"
-            for view in stale
-        }
-
     def _execute(self, wanted: Wanted, watched: Watched, computes: bool, clients: Sequence[Client]) -> None:
         launch, agenda, host = self._launch, self._agenda, self._host
         ledger = self._ledger = Ledger(watched)
@@ -171,7 +167,7 @@ class Examination:
         flags = {at: (own.granule, own.flags if computes else own.flags.clone()) for at, own in tracked.items() if own}
         races = RaceCheck(launch, ledger, agenda.storages) if RACE in watched else None
         checks = RunChecks(launch, ledger, races, UnwrittenCheck(flags) if flags else None)
-        memory = Memory.of(launch, not computes, self._doubts(), host.find)
+        memory = Memory.of(launch, not computes, host)
         if computes:
             budget = Budget(limits.EXECUTOR_LANES, _TOO_LARGE_TO_RUN, self._progress)
         else:
@@ -208,4 +204,5 @@ class Examination:
             memory = run.job.memory
             found = memory.views[len(self._launch.views) :]
             outcome.found = [(view, memory.stores[view.storage].address) for view in found]
+            outcome.targets = [s.source.untyped_storage() for s in memory.stores if s.targeted and s.source is not None]
         return self._with_overlap(outcome)

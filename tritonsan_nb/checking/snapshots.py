@@ -28,8 +28,8 @@ def _equal(a: Tensor, b: Tensor) -> bool:
         return False
     words = len(a) // 8 * 8
     starts = range(0, words, _PIECE)
-    pieces = ((array(x[at : min(at + _PIECE, words)]).view("u8") for x in (a, b)) for at in starts)
-    return all(np.array_equal(*pair) for pair in pieces) and torch.equal(a[words:], b[words:])
+    pieces = ([array(x[at : min(at + _PIECE, words)]).view("u8") for x in (a, b)] for at in starts)
+    return all(np.array_equal(first, second) for first, second in pieces) and torch.equal(a[words:], b[words:])
 
 
 class Snapshots:

@@ -95,8 +95,9 @@ class RunChecks(Observer):
     def _bounds(self, touch: Touch, taints: Taints) -> None:
         op, frame, ledger, outside = touch.node, touch.frame, self._ledger, touch.outside
         assert outside is not None
-        if touch.view is None and "cuda" in self._launch.devices:
-            ledger.doubt(OUT_OF_BOUNDS, op, "it follows an address that is in no PyTorch tensor")
+        if touch.view is None and self._launch.devices != {"cpu"}:
+            why = "it follows an address that is in no PyTorch tensor with memory, such as a meta tensor's"
+            ledger.doubt_all(why, [op])
         elif (lanes := self._real(OUT_OF_BOUNDS, op, frame, outside, taints)) is not None:
             lanes = lanes if touch.wrapped is None else lanes & ~touch.wrapped
             if ledger.fails(OUT_OF_BOUNDS, op) and some(lanes):
@@ -223,6 +224,8 @@ class RunChecks(Observer):
         if reason := _reason(guard.taints):
             inside = [inner for region in op.regions for inner in region.walk()]
             self._ledger.doubt_all(reason, inside)
+            if self._races and self._races.needs_turns:  # what is skipped may be the wait that orders two programs
+                self._races.give_up(reason)
             # What is skipped may be where an unwritten lane, or one that was divided by zero, is used.
             for issue in self._issues:
                 self._ledger.doubt(UNINITIALIZED if issue.view else DIVISION_BY_ZERO, issue.place.op, reason)

@@ -81,9 +81,12 @@ class RaceCheck:
         try:
             self._touch(touch, made_up, spoiled)
         except LimitError as error:
-            self._given_up, self._shadows, self._events = True, {}, []
-            for op in self._ledger.watched[RACE]:
-                self._ledger.doubt(RACE, op, str(error))
+            self.give_up(str(error))
+
+    def give_up(self, reason: str) -> None:
+        self._given_up, self._shadows, self._events = True, {}, []
+        for op in self._ledger.watched[RACE]:
+            self._ledger.doubt(RACE, op, reason)
 
     def _touch(self, touch: Touch, made_up: Tensor | None, spoiled: Collection[int]) -> None:
         op, view = touch.node, touch.view
@@ -107,6 +110,10 @@ class RaceCheck:
                     positions // op.operands[0].type.lanes
                 ]
                 sound = unspoiled if sound is None else sound & unspoiled
+            if sound is not None and not sound.all():
+                self._ledger.doubt(
+                    RACE, op, "some of its lanes rest on a value that is undefined or stands in for a fault"
+                )
             kept = (positions, index) if sound is None else (positions[sound], index[sound])
             lanes = self._lanes(touch, *map(array, kept))
             if op.name == "tt.store":

@@ -130,6 +130,7 @@ class Accesses:
                 touch.wrapped = wrapped if some(wrapped) else None
             if view and not touch.idle and op in self._guards.strays:
                 self.strays.setdefault(op, {})[view.name] = None
+                self._memory.stores[view.storage].targeted |= op.name != "tt.load"
             self._screen(touch)
             yield touch
 
@@ -199,7 +200,9 @@ class Accesses:
         doubt = touch.view and self._memory.stores[touch.view.storage].doubt
         if doubt and not touch.idle:
             taints[Source(Cause.UNKNOWN, doubt)] = _lanes(touch.live, rank)
-        if touch.view and self._memory.stores[touch.view.storage].made_up:
+        if touch.view is None and not self._memory.all_on_cpu:  # it may be real memory that is not PyTorch's
+            taints[Source(Cause.UNKNOWN, "it reads from an address that is in no tensor")] = _lanes(touch.asked, rank)
+        elif touch.view and self._memory.stores[touch.view.storage].made_up:
             taints[Source(Cause.NEUTRALISED)] = _lanes(touch.asked, rank)
         elif touch.live is not touch.asked and touch.live is not None:
             taints[Source(Cause.NEUTRALISED)] = both(touch.asked, ~touch.live).long()

@@ -182,7 +182,9 @@ class Machine:
         source = next((source for source in doubts if source.cause is Cause.UNKNOWN), None)
         if source is None or not self.job.memory.keep_aside:
             return False
-        if any(inner in self.plan.wanted.writes for region in op.regions for inner in region.walk()):
+        if op in self._waiting or any(
+            inner in self.plan.wanted.writes for region in op.regions for inner in region.walk()
+        ):
             self._forget_outputs(source)
         frame.update({result: unknown(result.type, source) for result in op.results})
         return True

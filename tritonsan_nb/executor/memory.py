@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -12,9 +15,8 @@ from tritonsan_nb import limits
 from tritonsan_nb.executor.values import NOWHERE, Pointer
 from tritonsan_nb.launch import Launch, TensorView, view_of
 
-_LOOKUPS = 16
-"""Addresses in no tensor that one operation may look up. A search through all live tensors is slow."""
 _FIRST_ADDRESS = 4096
+_STALE = "`{}` should have been written by a launch that was not run: run that one too"
 
 
 def bytes_of(storage: torch.UntypedStorage) -> Tensor:
@@ -33,37 +35,42 @@ class Store:
     local: Tensor | None = None
     """The bytes that the executor works on: `source` itself, or a copy."""
     written: bool = False
+    targeted: bool = False
+    """Whether a write through an address from memory reached it, carried out or not."""
     made_up: bool = False
     """Whether this run has stored what stands in for a faulty lane."""
     typed: dict[torch.dtype, Tensor] = field(default_factory=dict)
 
 
+class Surroundings(Protocol):
+    """What is known about the tensors that are no argument of the launch."""
+
+    def find(self, address: int) -> Tensor | None: ...
+
+    def is_stale(self, storage: torch.UntypedStorage) -> bool: ...
+
+
 class Memory:
-    """With `keep_aside`, writes go to copies. `find` looks for the tensor that an address from memory points into."""
+    """With `keep_aside`, writes go to copies."""
 
     def __init__(
-        self,
-        views: Sequence[TensorView],
-        stores: Sequence[Store],
-        keep_aside: bool,
-        find: Callable[[int], Tensor | None] = lambda address: None,
+        self, views: Sequence[TensorView], stores: Sequence[Store], keep_aside: bool, host: Surroundings | None = None
     ) -> None:
-        self.views, self.stores, self.keep_aside, self._find = list(views), list(stores), keep_aside, find
+        self.views, self.stores, self.keep_aside, self._host = list(views), list(stores), keep_aside, host
+        self.all_on_cpu = all(view.device == "cpu" for view in views)
         self.changes = 0
         """Grows whenever memory may have changed."""
         self._scratch = 0
 
     @classmethod
-    def of(
-        cls, launch: Launch, keep_aside: bool, doubts: Mapping[int, str], find: Callable[[int], Tensor | None]
-    ) -> Memory:
+    def of(cls, launch: Launch, keep_aside: bool, host: Surroundings) -> Memory:
         stores = [store_of(storage) for storage in launch.storages]
         for view in launch.views:
             if view.device == "meta":
                 stores[view.storage].doubt = f"`{view.name}` is a meta tensor: pass a real one for it"
-        for number, doubt in doubts.items():
-            stores[number].doubt = doubt
-        return cls(launch.views, stores, keep_aside, find)
+            elif host.is_stale(launch.storages[view.storage]):
+                stores[view.storage].doubt = _STALE.format(view.name)
+        return cls(launch.views, stores, keep_aside, host)
 
     def read(self, storage: int, dtype: torch.dtype) -> Tensor | None:
         store = self.stores[storage]
@@ -113,44 +120,49 @@ class Memory:
 
     def resolve(self, addresses: Tensor) -> Pointer:
         """The pointers that raw addresses are."""
-        origins, offsets = torch.full_like(addresses, NOWHERE), addresses
-        pending, misses = addresses >= _FIRST_ADDRESS, 0
-        while misses < _LOOKUPS and pending.any():
-            address = int(addresses[pending].min())
-            view = self._view_at(address)
-            found = addresses == address
-            if view == NOWHERE:
-                misses += 1
-            else:
-                start = self.address_of(view)
-                if address != start:  # addresses inside a tensor come by the thousand, so take them all at once
-                    found |= pending & (addresses < start + self.views[view].extent * self.views[view].itemsize)
-                origins, offsets = origins.masked_fill(found, view), torch.where(found, addresses - start, offsets)
-            pending = pending & ~found
-        alike = bool((origins == origins.flatten()[0]).all())
-        return Pointer(int(origins.flatten()[0]) if alike else origins, offsets, 1)
+        distinct, places = addresses.unique(return_inverse=True)
+        numbers: list[int] = distinct.tolist()
+        views: list[int] = [NOWHERE] * bisect_left(numbers, _FIRST_ADDRESS)
+        while len(views) < len(numbers):
+            address = numbers[len(views)]
+            view, count = self._view_at(address), 1
+            if view != NOWHERE and address != self.address_of(view):
+                # Addresses inside a tensor come by the thousand, so take them all at once.
+                end = self.address_of(view) + self.views[view].extent * self.views[view].itemsize
+                count = max(1, bisect_left(numbers, end) - len(views))
+            views += [view] * count
+        starts = {view: self.address_of(view) for view in set(views)}
+        offsets = addresses - torch.tensor([starts[view] for view in views])[places]
+        return Pointer(views[0] if len(starts) == 1 else torch.tensor(views)[places], offsets, 1)
+
+    @cached_property
+    def _starting_at(self) -> dict[int, int]:
+        """By address, the largest view that starts there."""
+        by_size = sorted(range(len(self.views)), key=lambda at: self.views[at].extent * self.views[at].itemsize)
+        return {self.address_of(at): at for at in by_size if self.views[at].device != "meta"}
+
+    @cached_property
+    def _stored_at(self) -> dict[int, int]:
+        return {store.address: at for at, store in enumerate(self.stores)}
 
     def _view_at(self, address: int) -> int:
-        starts = [(self.address_of(at), view) for at, view in enumerate(self.views)]
-        exact = [(view.extent * view.itemsize, at) for at, (start, view) in enumerate(starts) if start == address]
-        if exact:
-            return max(exact)[1]
-        tensor = self._find(address)
-        if tensor is None:
-            inside = (
-                at for at, (start, view) in enumerate(starts) if 0 <= address - start < view.extent * view.itemsize
-            )
-            return next(inside, NOWHERE)
-        storage = tensor.untyped_storage()
-        number = next(
-            (at for at, store in enumerate(self.stores) if store.address == storage.data_ptr()), len(self.stores)
-        )
+        if address in self._starting_at:
+            return self._starting_at[address]
+        if self._host is None:  # a replay, which knows the views that the run found
+            places = ((at, address - start, self.views[at]) for start, at in self._starting_at.items())
+            return next((at for at, byte, view in places if 0 <= byte < view.extent * view.itemsize), NOWHERE)
+        if (tensor := self._host.find(address)) is None:
+            return NOWHERE
+        known = self._starting_at.get(tensor.data_ptr())
+        if known is not None and address < tensor.data_ptr() + self.views[known].extent * self.views[known].itemsize:
+            return known
+        storage, name = tensor.untyped_storage(), f"tensor at {tensor.data_ptr():#x}"
+        number = self._stored_at.setdefault(storage.data_ptr(), len(self.stores))
         if number == len(self.stores):
             self.stores.append(store_of(storage))
-        for at, (start, view) in enumerate(starts):
-            if (start, view.shape, view.strides) == (tensor.data_ptr(), tensor.shape, tensor.stride()):
-                return at
-        self.views.append(view_of(f"tensor at {tensor.data_ptr():#x}", tensor, storage, number))
+            self.stores[number].doubt = _STALE.format(name) if self._host.is_stale(storage) else None
+        self.views.append(view_of(name, tensor, storage, number))
+        self._starting_at.setdefault(tensor.data_ptr(), len(self.views) - 1)
         return len(self.views) - 1
 
 

@@ -17,17 +17,14 @@ from tritonsan_nb.ir.chains import ARITHMETIC, CASTS, LOGIC, compares_ideals, in
 from tritonsan_nb.ir.nodes import REARRANGEMENTS, Kernel, Op, Value
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
-    **{"arith.addi": operator.add, "arith.subi": operator.sub, "arith.muli": operator.mul},
-    **{"arith.andi": operator.and_, "arith.ori": operator.or_, "arith.xori": operator.xor},
-    **{
-        "eq": operator.eq,
-        "ne": operator.ne,
-        "slt": operator.lt,
-        "sle": operator.le,
-        "sgt": operator.gt,
-        "sge": operator.ge,
-    },
-    **dict.fromkeys(("arith.trunci", "arith.bitcast"), lambda value: value),
+    "arith.addi": operator.add,
+    "arith.subi": operator.sub,
+    "arith.muli": operator.mul,
+    "arith.andi": operator.and_,
+    "arith.ori": operator.or_,
+    "arith.xori": operator.xor,
+    "arith.trunci": operator.pos,
+    "arith.bitcast": operator.pos,
 }
 
 
@@ -86,7 +83,9 @@ def excess_of(
         ideal = _OPERATORS[name](*((operand.value + excess) != 0 for operand, excess in zip(operands, excesses)))
         found = ideal.double() - results[0].double()
     elif name == "arith.cmpi" and compares_ideals(kernel, op):
-        ideal = _OPERATORS[op.attrs["predicate"]](*(dense(x.value) + excess for x, excess in zip(operands, excesses)))
+        ideal = getattr(operator, op.attrs["predicate"][-2:])(
+            *(dense(x.value) + excess for x, excess in zip(operands, excesses))
+        )
         found = (ideal.double() - results[0].double()) * (excesses[0] != excesses[1])
     parts = found if isinstance(found, tuple) else [found] * len(results)
     return [part if part is not None and part.any() else None for part in parts]

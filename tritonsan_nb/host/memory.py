@@ -101,7 +101,7 @@ class HostMemory:
 
     def _call(self, func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         effect = effect_of(func)
-        self._live = None  # The call may make a tensor that the last search did not see.
+        self._live = self._taken.index = None  # The call may make or move a tensor, which the last search did not see.
         if effect is Effect.NONE:
             return func(*args, **kwargs)
         if effect is Effect.ALLOCATES:

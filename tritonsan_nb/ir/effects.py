@@ -35,8 +35,14 @@ def synchronisation(kernel: Kernel) -> Synchronisation:
             loops.add(loop)
             waits |= inside
     deciding = {value for op in found.ops if op.name in CONTROL for value in guards(op)}
-    deciding |= {op.operands[1] for op in found.accesses}
-    acquires = {op for op in watchers if deciding & dependents(kernel, op.results)}
+
+    def decides(watcher: Op) -> bool:
+        """A mask is a branch too, unless the result is a ticket that also picks the address."""
+        reached = dependents(kernel, watcher.results)
+        masks = any(op.operands[1] in reached and op.operands[0] not in reached for op in found.accesses)
+        return masks or not deciding.isdisjoint(reached)
+
+    acquires = set(filter(decides, watchers))
     return Synchronisation(frozenset(loops), frozenset(waits), frozenset(acquires))
 
 

@@ -6,7 +6,7 @@ then the value's recurrence, which is solved here if it is a sum or does not inv
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from tritonsan_nb.ir.chains import int_range
@@ -31,6 +31,8 @@ class _Recurrence:
     limits: tuple[int, int]
     next: Term = ZERO
     form: Form | None = None
+    stays: tuple[int, int] | None = None
+    """Where there is no closed form, a range that the value never leaves."""
 
     def placeholder(self, trip: Term) -> Term:
         return terms.unknown(self, *self.limits, (trip, *lanes(self.shape)))
@@ -48,6 +50,24 @@ class _Recurrence:
             else:
                 self.form = lambda t: terms.select(terms.is_zero(t), first, Substitution({trip: t - 1})(fresh))
         return self.form is not None
+
+    def after_one_trip(self, given: Mapping[_Recurrence, tuple[int, int]]) -> Term:
+        """The next value, if these recurrences are within these ranges."""
+
+        def within(part: _Recurrence) -> Callable[..., Term]:
+            return lambda *arguments: terms.unknown((part, "bounded"), *given[part], arguments)
+
+        return Substitution({}, {part: within(part) for part in given})(self.next)
+
+    def bound(self) -> None:
+        """Try the ranges that an index into a ring, or a number that is halved, keeps to."""
+        first, free = terms.wrap(self.first, *self.limits), terms.wrap(self.next, *self.limits)
+        lo = min(first.lo, 0)
+        for guess in ((lo, first.hi), (lo, max(first.hi, free.hi)), (min(lo, free.lo), max(first.hi, free.hi))):
+            reached = self.after_one_trip({self: guess})
+            if guess[0] <= reached.lo and reached.hi <= guess[1]:
+                self.stays = guess
+                return
 
     def at(self, trips: Term, *position: Term) -> Term:
         assert self.form is not None
@@ -98,11 +118,24 @@ class Carried:
             known = Substitution({}, {part: part.at for part in solved})
             for part in unsolved:
                 part.next = known(part.next)
+        for argument, parts in self._parts.items():
+            if parts["term"].form is None and not argument.type.is_pointer:
+                parts["term"].bound()
+        # Pointers that trade places can only come from where one of them came from.
+        origins = [parts["origin"] for parts in self._parts.values() if "origin" in parts]
+        if traded := [part for part in origins if part.form is None]:
+            firsts = (min(part.first.lo for part in traded), max(part.first.hi for part in traded))
+            nexts = [part.after_one_trip(dict.fromkeys(traded, firsts)) for part in traded]
+            for part in traded:
+                part.stays = (min(firsts[0], *(own.lo for own in nexts)), max(firsts[1], *(own.hi for own in nexts)))
 
     def after(self, argument: Value, trips: Term, name: Value) -> Sym:
         """A carried value after so many trips. What has no closed form is an unknown that goes by `name`."""
         env, kind = self._env, argument.type
-        unknown = env.unknown(name)
+        parts = self._parts[argument]
+        unknown = env.unknown(name, *parts["term"].stays or ())
+        if "origin" in parts and (views := parts["origin"].stays):
+            unknown = unknown._replace(origin=terms.unknown((name, "origin"), *views, (*env.scope, *lanes(kind.shape))))
         forms = {
             part: own.first if trips == ZERO else own.form and own.form(trips)
             for part, own in self._parts[argument].items()

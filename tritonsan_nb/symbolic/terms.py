@@ -302,6 +302,11 @@ def bitwise(kind: str, a: Term, b: Term) -> Term:
     for low, high in ((a, b), (b, a)):
         if low.lo >= 0 and gcd(high.const, *high.parts.values()) % (1 << low.hi.bit_length()) == 0:
             return ZERO if kind == "bitand" else a + b
+    for wide, narrow in ((a, b), (b, a)):
+        for size in sorted({factor & -factor for factor in wide.parts.values()}):
+            high, low = wide.split(size)
+            if min(low.lo, narrow.lo) >= 0 and max(low.hi, narrow.hi) < size:  # the higher bits pass through
+                return bitwise(kind, low, narrow) + high * (0 if kind == "bitand" else size)
     top = (1 << max(bound.bit_length() for bound in (a.lo, a.hi, b.lo, b.hi))) - 1
     if kind == "bitand" and max(a.lo, b.lo) >= 0:
         return make(kind, (a, b), 0, min(term.hi for term in (a, b) if term.lo >= 0))
