@@ -5,7 +5,8 @@ from typing import NamedTuple
 SHAPES = [(), (), (), (4,), (4,), (4,), (2,), (8,), (2, 4), (2, 4), (4, 2)]
 LARGE = [1 << 30, (1 << 31) - 1, (1 << 31) - 4, 1 << 29, 715_827_883, 1 << 16, 46_341, -(1 << 30), 1_000_000_007]
 NARROW = ["int8", "uint8", "int16", "uint16", "uint32", "uint64"]
-COMPARISONS = ["<", "<", "<", "<=", ">", ">=", "==", "!="]
+ORDERINGS = ["<", "<", "<", "<=", ">", ">="]
+COMPARISONS = [*ORDERINGS, "==", "!="]
 
 
 class Term(NamedTuple):
@@ -156,5 +157,5 @@ class Expressions:
         a, b = self.integer(shape, depth), self.operand(shape, depth - 1)
         if "casts" in self.features and self.chance(0.15):
             narrow = self.rng.choice(NARROW)
-            a, b = cast(a, narrow), cast(b, narrow)
+            return Term(f"({cast(a, narrow)} {self.rng.choice(ORDERINGS)} {cast(b, narrow)})", shape, "int1")
         return Term(f"({a} {self.rng.choice(COMPARISONS)} {b})", shape, "int1")

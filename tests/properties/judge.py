@@ -76,13 +76,17 @@ def false_safety(report, truth, safe=("proved", "checked")):
             yield f"unsafe access is safe: {_example(truth, OUT_OF_BOUNDS, line)}"
 
 
+def _has_other_faults(truth):
+    return any(truth.faults[kind] for kind in KINDS if kind != RACE)
+
+
 def misses(report, truth):
     found = {kind: {finding.line for finding in report.findings if finding.kind == kind} for kind in KINDS}
     found[OUT_OF_BOUNDS] |= found[OVERFLOW]
     for kind in KINDS:
         missed = truth.sure_lines(kind) - found[kind]
-        # Where many stores collide, one report may stand for the others.
-        if missed and not (kind == RACE and found[RACE]):
+        # One race may stand for others, and beside another fault it may be unknown whether stored values differ.
+        if missed and not (kind == RACE and (found[RACE] or _has_other_faults(truth))):
             yield f"missed {kind}: {_example(truth, kind, min(missed))}"
     if truth.clean and not report.ok and not report.findings:
         yield f"undecided: {report.why_not_ok()}"
@@ -109,8 +113,9 @@ def _changed(memory):
         yield "changed a tensor"
 
 
-def _outcome(report):
-    return report.ok, sorted({(finding.kind, finding.line) for finding in report.findings})
+def _outcome(report, truth):
+    """Without the findings past a branch on a faulty lane, which may be reported or left undecided."""
+    return report.ok, sorted({(f.kind, f.line) for f in report.findings if f.line in truth.sure_lines(f.kind)})
 
 
 def _truths(case):
@@ -140,9 +145,9 @@ def disagreements(case, folder, modes=("run", "check-only", "meta"), other=None)
         if others:
             own += [f"on other data {text}" for text in false_safety(report, others[0], safe=["proved"])]
         if mode == "run":
-            ran = _outcome(report)
-        elif mode == "check-only" and ran not in (None, _outcome(report)):
-            own.append(f"other findings: {_outcome(report)}, where a run gives {ran}")
+            ran = _outcome(report, truths[0])
+        elif mode == "check-only" and ran not in (None, _outcome(report, truths[0])):
+            own.append(f"other findings: {_outcome(report, truths[0])}, where a run gives {ran}")
         found += [f"{mode}: {sentence}" for sentence in own]
     if others:  # after the first launch, whose verdicts on data must not be reused
         report, memory = sanitized(other, kernel)

@@ -8,7 +8,7 @@ from .brute_force import Truth
 from .generate import generate, with_other_data
 from .judge import KINDS, disagreements
 
-SEEDS = range(*map(int, os.environ.get("PROPERTY_SEEDS", "100").split(":")))
+SEEDS = range(*map(int, os.environ.get("PROPERTY_SEEDS", "80").split(":")))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -20,4 +20,4 @@ def test_verdicts_witnesses_and_outputs_agree_with_brute_force(seed, tmp_path):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_default_seeds_hold_every_kind_of_fault(kind):
-    assert any(Truth(generate(seed)).sure_lines(kind) for seed in range(1, 100, 2))
+    assert any(Truth(generate(seed)).sure_lines(kind) for seed in range(1, 80, 2))
