@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
 from tritonsan_nb.host.memory import HostMemory
 from tritonsan_nb.host.plain import plain_torch
-from tritonsan_nb.host.unwritten import MAX_FLAGS
+from tritonsan_nb.host.unwritten import MAX_FLAGS, MAX_MARKED_BYTES
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
 
@@ -61,7 +61,7 @@ def test_empty_memory_starts_unwritten(memory, make, device):
         lambda: torch.empty(0),
         lambda: torch.empty(MAX_FLAGS + 1, dtype=torch.int8),
         lambda: torch.empty(4) * 0,
-        torch.inference_mode()(lambda: torch.empty(4)),
+        torch.inference_mode()(lambda: torch.empty(MAX_MARKED_BYTES)),
     ],
 )
 def test_other_memory_counts_as_written(memory, make):
@@ -102,6 +102,80 @@ def test_writes_by_pytorch_count_element_by_element(memory, write, left, device)
     assert unwritten(memory, x) == left
 
 
+@pytest.mark.parametrize("inference", [False, True])
+@pytest.mark.parametrize(
+    ("write", "left"),
+    [
+        ("x.index_fill_(1, at([0, -1]), 0)", [1, 4]),
+        ("x.index_fill_(dim=0, index=at([1]), value=0)", [0, 1, 2]),
+        ("x.index_copy_(0, at([1]), ones(1, 3))", [0, 1, 2]),
+        ("x.index_add_(1, at([1]).int(), ones(2, 1), alpha=2)", [0, 2, 3, 5]),
+        ("x.index_put_((at([0, 1]), at([2, 0])), ones(2))", [0, 1, 4, 5]),
+        ("torch.ops.aten.index_put_.default(x, [None, at([1])], ones(()))", [0, 2, 3, 5]),
+        ("x.scatter_(1, at([[2], [0]]), ones(2, 3))", [0, 1, 4, 5]),
+        ("x.T.scatter_(0, at([[1]]), 0.0)", [0, 2, 3, 4, 5]),
+        ("x.scatter_reduce_(0, at([[1, 0]]), ones(1, 2), 'amax', include_self=False)", [0, 2, 4, 5]),
+        ("x.masked_fill_(at([True, False, True]), 0)", [1, 4]),
+        ("x[1].masked_scatter_(at([True, False, True]), ones(2))", [0, 1, 2, 4]),
+        ("x.T.put_(at([1]), ones(1))", [0, 1, 2, 4, 5]),
+        ("x.fill_diagonal_(0)", [1, 2, 3, 5]),
+        ("x[at([False, True])] = 0", [0, 1, 2]),
+        ("x[...] = 0", []),
+        ("x[0] = 0; x[1, :2] = x[0, :2]", [5]),
+        ("x.index_fill_(0, at([0, 1]), 0)", []),
+    ],
+)
+def test_indexed_writes_count_for_the_elements_that_they_choose(memory, write, left, inference):
+    with torch.inference_mode(inference):
+        x = torch.empty(2, 3)
+        exec(write, {"x": x, "torch": torch, "at": torch.tensor, "ones": torch.ones})
+        assert unwritten(memory, x) == left
+
+
+def test_a_stale_index_may_have_chosen_any_element(memory):
+    x, index = torch.empty(2, 3), torch.tensor([0])
+    memory.mark_stale(storage(index))
+    x[0].index_fill_(0, index, 1)
+    assert unwritten(memory, x) == [3, 4, 5]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.int64])
+def test_taking_an_address_writes_nothing(memory, dtype):
+    x = torch.empty(4, dtype=dtype)
+    x[0] = 1
+    assert x.data_ptr() % 16 == 0
+    assert unwritten(memory, x) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("inference", [False, True])
+@pytest.mark.parametrize(
+    ("size", "dtype"), [(100, torch.float32), (100, torch.float16), (100, torch.uint8), (MAX_MARKED_BYTES, torch.int32)]
+)
+def test_zeros_written_through_an_address_count(memory, size, dtype, inference):
+    with torch.inference_mode(inference):
+        torch.zeros(size, dtype=dtype)  # The allocator is likely to hand out these zeros again.
+        x = torch.empty(size, dtype=dtype)
+    ctypes.memset(x[-1:].data_ptr(), 0, x.element_size())
+    assert unwritten(memory, x) == []
+
+
+def test_an_unseen_write_is_neither_erased_nor_missed(memory):
+    x = torch.empty(100)
+    ctypes.memset(address(x) + 200, 0, 200)
+    x.data_ptr()
+    assert unwritten(memory, x) == []
+    assert x[50:].tolist() == [0] * 50
+
+
+def test_another_thread_may_write_an_inference_tensor(memory):
+    with torch.inference_mode():
+        x = torch.empty(6)
+    thread = threading.Thread(target=torch.inference_mode()(lambda: x[5:].zero_()))
+    thread.start()
+    thread.join()
+    assert unwritten(memory, x) == []
+
+
 @torch.library.custom_op("host_memory_test::touch", mutates_args=())
 def touch(x: torch.Tensor) -> torch.Tensor:
     return x.clone()
@@ -125,9 +199,8 @@ def as_a_c_extension(x):
         np.asarray,
         torch.from_dlpack,
         lambda x: x.untyped_storage(),
-        lambda x: x.data_ptr(),
         lambda x: x.data,
-        lambda x: x.index_put_((torch.tensor([0]),), torch.tensor(1.0)),
+        lambda x: ctypes.memset(x.data_ptr() + 20, 0, 4),
         lambda x: x.resize_(100),
         touch,
         in_another_thread,
@@ -271,6 +344,44 @@ def test_staleness_spreads_until_fresh_data_overwrites_it(memory, code, expected
     memory.mark_stale(storage(names["x"]))
     exec(code, names)
     assert memory.is_stale(storage(names["y"])) is expected
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("x[0].item()", True),
+        ("x.tolist()", True),
+        ("bool(x.any())", True),
+        ("int(x.sum())", True),
+        ("float(x[0])", True),
+        ("range(x[0])", True),
+        ("x.numpy()", True),
+        ("torch.equal(x, fresh)", True),
+        ("x + 1; x.shape; len(x); x.data_ptr(); repr(x)", False),
+        ("fresh.tolist()", False),
+        ("x.zero_().tolist()", False),
+    ],
+)
+def test_reading_stale_values_into_python_is_noticed(memory, code, expected):
+    names = {"x": torch.zeros(4, dtype=torch.int64), "fresh": torch.arange(4), "torch": torch}
+    memory.mark_stale(storage(names["x"]))
+    exec(code, names)
+    assert memory.read_stale is expected
+
+
+def test_an_address_of_unknown_origin_finds_the_largest_live_view(memory):
+    x = torch.arange(12.0).view(3, 4)
+    small = x[1, :2]
+    assert memory.find(address(small)).numel() == 12
+
+
+@pytest.mark.parametrize("inference", [False, True])
+def test_the_address_of_one_element_stands_for_its_base(memory, inference):
+    with torch.inference_mode(inference):
+        x = torch.ones(3, 4)
+        x[1, :2].data_ptr()
+        found = memory.find(x[1, 0].data_ptr())
+    assert (address(found), found.numel()) == (address(x), 12)
 
 
 @pytest.mark.parametrize("device", DEVICES)

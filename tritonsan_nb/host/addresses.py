@@ -18,13 +18,26 @@ class _Layout(NamedTuple):
     extent: int
     """Bytes from the first element to the end of the last."""
     numel: int
+    start: int
+    """The byte of the storage at which the first element lies."""
     dtype: torch.dtype
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
 
+def _memory_of(view: torch.Tensor) -> torch.UntypedStorage | None:
+    storage = storage_of(view)
+    return None if storage is None or view.is_meta or not view.numel() else storage
+
+
+def _layout_of(view: torch.Tensor) -> _Layout:
+    size, shape, strides = view.element_size(), tuple(view.shape), view.stride()
+    extent = size * (1 + sum((n - 1) * stride for n, stride in zip(shape, strides)))
+    return _Layout(extent, view.numel(), int(view.storage_offset()) * size, view.dtype, shape, strides)
+
+
 class AddressBook:
-    """The layouts of views, by storage and first byte. It keeps no tensor: `x[i].data_ptr()` outlives its view.
+    """The layouts of views, by storage and address. It keeps no tensor: `x[i].data_ptr()` outlives its view.
 
     The methods expect torch function modes to be off.
     """
@@ -44,16 +57,27 @@ class AddressBook:
         return book
 
     def add(self, view: torch.Tensor) -> None:
-        storage = storage_of(view)
-        if storage is None or view.is_meta or not view.numel():
+        if (storage := _memory_of(view)) is not None:
+            layout = _layout_of(view)
+            self._enter(storage, layout.start, layout)
+
+    def add_taken(self, view: torch.Tensor) -> None:
+        """A view of one element stands for its base: `x[i, 0].data_ptr()` is C's `&x[i][0]`."""
+        if (storage := _memory_of(view)) is None:
             return
-        size, shape, strides = view.element_size(), tuple(view.shape), view.stride()
-        extent = size * (1 + sum((n - 1) * stride for n, stride in zip(shape, strides)))
-        layout = _Layout(extent, view.numel(), view.dtype, shape, strides)
+        layout = own = _layout_of(view)
+        if own.numel == 1 and own.extent < storage.nbytes():
+            if view._base is not None and _memory_of(view._base) is storage:
+                layout = _layout_of(view._base)
+            else:  # Detached views and those of inference tensors do not know their base.
+                numel = storage.nbytes() // own.extent
+                layout = _Layout(numel * own.extent, numel, 0, own.dtype, (numel,), (1,))
+        self._enter(storage, own.start, layout)
+
+    def _enter(self, storage: torch.UntypedStorage, byte: int, layout: _Layout) -> None:
         views, self.index = self._views.setdefault(storage, {}), None
-        start = int(view.storage_offset()) * size
-        if start not in views or views[start][:2] < layout[:2]:
-            views[start] = layout
+        if byte not in views or views[byte][:2] < layout[:2]:
+            views[byte] = layout
 
     def _around(self, address: int) -> Iterator[torch.UntypedStorage]:
         """The storages that may hold an address. Those made from numpy arrays can overlap."""
@@ -68,18 +92,18 @@ class AddressBook:
             if (storage := alive()) is not None:
                 yield storage
 
-    def find(self, address: int) -> torch.Tensor | None:
-        """The largest view that starts at the address, or else the largest whose extent holds it."""
+    def find(self, address: int, prefer_start: bool) -> torch.Tensor | None:
+        """The largest view whose extent holds the address. With `prefer_start`, one entered at that address wins."""
+        holders = []
         for storage in self._around(address):
             views, byte, size = self._views[storage], address - storage.data_ptr(), storage.nbytes()
-            if not 0 <= byte < size:
-                continue
-            # A storage may have shrunk since, and `set_` would grow it back.
-            starts = [byte] if byte in views else views
-            holders = [start for start in starts if start <= byte < start + views[start].extent <= size]
-            if holders:
-                start = max(holders, key=lambda start: views[start][:2])
-                layout = views[start]
-                view = torch.empty(0, dtype=layout.dtype, device=storage.device)
-                return view.set_(storage, start // layout.dtype.itemsize, layout.shape, layout.strides)  # type: ignore[call-overload]
-        return None
+            entered_here = prefer_start and byte in views
+            for layout in [views[byte]] if entered_here else views.values():
+                # A storage may have shrunk since, and `set_` would grow it back.
+                if layout.start <= byte < layout.start + layout.extent <= size:
+                    holders.append((entered_here, layout, storage))
+        if not holders:
+            return None
+        _, layout, storage = max(holders, key=lambda holder: (holder[0], holder[1][:2]))
+        view = torch.empty(0, dtype=layout.dtype, device=storage.device)
+        return view.set_(storage, layout.start // layout.dtype.itemsize, layout.shape, layout.strides)  # type: ignore[call-overload]

@@ -43,6 +43,22 @@ _NAMES = {
 _EFFECTS = {name: effect for effect, names in _NAMES.items() for name in names.split()}
 # `.data` is a view with a version counter of its own.
 _ESCAPING_PROPERTIES = ("data", "__cuda_array_interface__")
+_INTO_PYTHON = """item tolist numpy __array__ __bool__ __int__ __index__ __float__ __complex__ __contains__ is_nonzero
+    equal allclose"""
+
+# Each takes flags that are laid out as the tensor, then the call's other arguments under PyTorch's names for them.
+_CLEARS: dict[str, Callable[..., object]] = {
+    "index_fill_ index_copy_ index_add_ index_reduce_": (
+        lambda flags, dim, index, *_, **__: flags.index_fill_(dim, index.long(), False)
+    ),
+    "scatter_ scatter_add_ scatter_reduce_": lambda flags, dim, index, *_, **__: flags.scatter_(dim, index, False),
+    "masked_fill_ masked_scatter_": lambda flags, mask, *_, **__: flags.masked_fill_(mask, False),
+    "index_put_": lambda flags, indices, *_, **__: torch.ops.aten.index_put_(flags, indices, flags.new_zeros(())),
+    "put_": lambda flags, index, *_, **__: flags.put_(index, flags.new_zeros(index.shape)),
+    "fill_diagonal_": lambda flags, fill_value, wrap=False: flags.fill_diagonal_(False, wrap),
+    "__setitem__": lambda flags, index, value: flags.__setitem__(index, False),
+}
+_PARTIAL_WRITES = {name: clear for names, clear in _CLEARS.items() for name in names.split()}
 
 
 @lru_cache(maxsize=4096)
@@ -61,6 +77,23 @@ def effect_of(func: Callable[..., Any]) -> Effect:
         return Effect.ESCAPES
     in_place = name.endswith("_") and not name.endswith("__")
     return _EFFECTS.get(name, Effect.UPDATES if in_place else Effect.COMPUTES)
+
+
+def _name(func: Callable[..., Any]) -> str:
+    """Without the overload, which `torch.ops` puts after a dot."""
+    return getattr(func, "__name__", "").partition(".")[0]
+
+
+def reads_into_python(func: Callable[..., Any]) -> bool:
+    return _name(func) in _INTO_PYTHON.split()
+
+
+def partial_write(
+    func: Callable[..., Any], args: Sequence[object], kwargs: Mapping[str, object]
+) -> Callable[[torch.Tensor], object] | None:
+    """For a call that writes chosen elements of its first argument: what clears those in flags of the same shape."""
+    clear = _PARTIAL_WRITES.get(_name(func))
+    return (lambda flags: clear(flags, *args[1:], **kwargs)) if clear and args else None
 
 
 def tensors_in(values: Iterable[object]) -> Iterator[torch.Tensor]:

@@ -13,9 +13,18 @@ from torch.compiler import is_compiling
 from torch.overrides import TorchFunctionMode
 
 from tritonsan_nb.host.addresses import AddressBook
-from tritonsan_nb.host.calls import Effect, effect_of, fills_storage, storage_of, targets_of, tensors_in
+from tritonsan_nb.host.calls import (
+    Effect,
+    effect_of,
+    fills_storage,
+    partial_write,
+    reads_into_python,
+    storage_of,
+    targets_of,
+    tensors_in,
+)
 from tritonsan_nb.host.plain import plain_torch
-from tritonsan_nb.host.unwritten import MAX_FLAGS, Unwritten
+from tritonsan_nb.host.unwritten import MAX_FLAGS, Unwritten, can_mark
 
 __all__ = ["HostMemory", "Unwritten"]
 
@@ -28,6 +37,8 @@ class HostMemory:
     """
 
     def __init__(self, track_unwritten: bool = True) -> None:
+        self.read_stale = False
+        """Whether values of a stale tensor were read into Python, where they cannot be followed."""
         self._track_unwritten = track_unwritten
         # PyTorch keeps a storage's Python object for as long as the storage lives, so a weak key dies with it.
         self._unwritten: WeakKeyDictionary[torch.UntypedStorage, Unwritten] = WeakKeyDictionary()
@@ -86,11 +97,11 @@ class HostMemory:
     def find(self, address: int) -> torch.Tensor | None:
         """The live tensor that an address points into, preferring a view whose `data_ptr()` was taken."""
         with plain_torch():
-            if (view := self._taken.find(address)) is not None:
+            if (view := self._taken.find(address, prefer_start=True)) is not None:
                 return view
             if self._live is None:
                 self._live = AddressBook.of_live_tensors()
-            return self._live.find(address)
+            return self._live.find(address, prefer_start=False)
 
     def _record(self, storage: torch.UntypedStorage) -> Unwritten | None:
         record = self._unwritten.get(storage)
@@ -111,18 +122,20 @@ class HostMemory:
             return tensor
         if effect is Effect.TAKES_ADDRESS:
             with DisableTorchFunction():
-                self._taken.add(args[0])
+                self._taken.add_taken(args[0])
         if not self._unwritten and not self._stale:
             return func(*args, **kwargs)
         return self._follow(effect, func, args, kwargs)
 
     def _allocated(self, tensor: object) -> None:
         with DisableTorchFunction():
-            # An inference tensor has no version counter to tell of writes that we do not see.
-            if not isinstance(tensor, torch.Tensor) or tensor.is_inference() or tensor.is_quantized:
+            if not isinstance(tensor, torch.Tensor) or tensor.is_quantized:
                 return
             storage = storage_of(tensor) if tensor.is_cpu or tensor.is_cuda else None
-            if storage is not None and 0 < storage.nbytes() <= MAX_FLAGS * tensor.element_size():
+            if storage is None or not 0 < storage.nbytes() <= MAX_FLAGS * tensor.element_size():
+                return
+            # An inference tensor has no version counter, so only the mark can tell of writes that we do not see.
+            if not tensor.is_inference() or can_mark(tensor, storage):
                 self._unwritten[storage] = Unwritten(tensor, storage)
 
     def _follow(self, effect: Effect, func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -135,9 +148,12 @@ class HostMemory:
             versions = [_version(tensor) for tensor, _ in inputs] if tracked or stale else None
         if versions is None:
             return func(*args, **kwargs)
+        if stale and reads_into_python(func):
+            self.read_stale = True
         if effect in (Effect.ESCAPES, Effect.TAKES_ADDRESS):
-            for _, storage, _ in tracked:
-                self.assume_written(storage)
+            for _, storage, record in tracked:
+                if effect is Effect.ESCAPES or not record.marked:
+                    self.assume_written(storage)
             tracked = []
 
         # If this raises after a partial write, the versions stay apart and the records are dropped later.
@@ -150,7 +166,10 @@ class HostMemory:
             index = args[1] if getattr(func, "__name__", "") == "__setitem__" else ...
             for tensor, storage, record in tracked:
                 if any(tensor is target for target in written):
-                    self._wrote(tensor, index, storage, record)
+                    # An index that is stale, or that the call itself overwrote, does not tell what was written.
+                    others = [other for _, other in inputs[1:]]
+                    unsure = any(other is storage or other in self._stale for other in others)
+                    self._wrote(tensor, index, None if unsure else partial_write(func, args, kwargs), storage, record)
                 elif effect is Effect.RESHAPES:
                     record.accept_writes()
             if stale:
@@ -158,13 +177,22 @@ class HostMemory:
                 self._spread(stale, [storage for _, storage in inputs], written, overwrites, index, result)
         return result
 
-    def _wrote(self, view: torch.Tensor, index: object, storage: torch.UntypedStorage, record: Unwritten) -> None:
+    def _wrote(
+        self,
+        view: torch.Tensor,
+        index: object,
+        chosen: Callable[[torch.Tensor], object] | None,
+        storage: torch.UntypedStorage,
+        record: Unwritten,
+    ) -> None:
         record.accept_writes()
-        if record.missed_a_write(storage) or _writes_all(view, index, storage):
-            self.assume_written(storage)
-        else:
-            with plain_torch():
-                record.clear(view, index)
+        with plain_torch():
+            if index is not ... and _is_slicing(index):
+                view, chosen = view.detach()[index], None  # type: ignore[index]
+            if record.missed_a_write(storage) or (chosen is None and fills_storage(view, storage)):
+                self.assume_written(storage)
+            else:
+                record.clear(view, chosen)
 
     def _spread(
         self,
@@ -195,9 +223,13 @@ def _version(tensor: torch.Tensor) -> int | None:
     return None if tensor.is_inference() else tensor._version
 
 
-def _writes_all(view: torch.Tensor, index: object, storage: torch.UntypedStorage) -> bool:
+def _is_slicing(index: object) -> bool:
     parts = index if isinstance(index, tuple) else (index,)
-    if not all(part is ... or isinstance(part, slice) for part in parts):
+    return all(part is ... or part is None or type(part) in (int, slice) for part in parts)
+
+
+def _writes_all(view: torch.Tensor, index: object, storage: torch.UntypedStorage) -> bool:
+    if not _is_slicing(index):
         return False
     with plain_torch():
         return fills_storage(view if index is ... else view[index], storage)  # type: ignore[index]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 
 import torch
@@ -11,7 +12,21 @@ from tritonsan_nb.host.plain import plain_torch
 MAX_FLAGS = 128 * 2**20
 """Storages with more elements than this count as written, which bounds their flags at 128 MiB."""
 
+MAX_MARKED_BYTES = 2**20
+"""CPU storages up to this size are filled with a mark as they are allocated, so that any write to them shows."""
+
+# As a float of any width this is tiny and finite, so padding that a kernel multiplies by zero stays harmless.
+_MARK = b"\x5b\x8a"
+# Elements of one byte get no mark: a real write would too often equal it.
+_WORDS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 _PROBE_BYTES = 64
+
+
+def can_mark(tensor: torch.Tensor, storage: torch.UntypedStorage) -> bool:
+    # In deterministic mode PyTorch promises a filling of its own, and a subclass may have given one.
+    if type(tensor) is not torch.Tensor or torch.are_deterministic_algorithms_enabled():
+        return False
+    return tensor.is_cpu and tensor.element_size() in _WORDS and storage.nbytes() <= MAX_MARKED_BYTES
 
 
 def _head(storage: torch.UntypedStorage) -> torch.Tensor:
@@ -29,14 +44,27 @@ class Unwritten:
         self.granule = tensor.element_size()
         """The bytes that one flag stands for."""
         self._bytes = storage.nbytes()
+        self.marked = can_mark(tensor, storage)
+        """Whether the unwritten elements hold the mark. It is never put there later, when it could erase a write."""
         with plain_torch():
             # Assigning `.data` drops the storage and keeps the version counter, which every view shares and every
             # write by PyTorch bumps: in other threads, in autograd and in compiled code too.
-            self._counter = tensor.detach()
-            self._counter.data = torch.empty(0, dtype=tensor.dtype)
-            # A C++ extension bumps nothing, but it seldom leaves the first bytes as they were.
-            self._probe = _head(storage).clone()
-        self._version = self._counter._version
+            self._counter = None if tensor.is_inference() else tensor.detach()
+            if self._counter is not None:
+                self._counter.data = torch.empty(0, dtype=tensor.dtype)
+            if self.marked:
+                self._mark = int.from_bytes(_MARK * (self.granule // len(_MARK)), "little", signed=True)
+                self._words(storage).fill_(self._mark)
+            else:
+                # A C++ extension bumps nothing, but it seldom leaves the first bytes as they were.
+                self._probe = _head(storage).clone()
+        self.accept_writes()
+
+    def _words(self, storage: torch.UntypedStorage) -> torch.Tensor:
+        return torch.empty(0, dtype=_WORDS[self.granule], device="cpu").set_(storage)
+
+    def _writes(self) -> int:
+        return 0 if self._counter is None else self._counter._version
 
     @cached_property
     def flags(self) -> torch.Tensor:
@@ -46,33 +74,37 @@ class Unwritten:
 
     def accept_writes(self) -> None:
         """Say that the flags account for every write so far."""
-        self._version = self._counter._version
+        self._version = self._writes()
 
     def missed_a_write(self, storage: torch.UntypedStorage) -> bool:
-        return self._version != self._counter._version or self._bytes != storage.nbytes()
+        return self._version != self._writes() or self._bytes != storage.nbytes()
 
     def changed_unseen(self, storage: torch.UntypedStorage) -> bool:
         """Whether bytes that are flagged as unwritten differ from what they were."""
+        if self.marked:
+            changed = (self._words(storage) ^ self._mark).bool()
+            return bool((changed & self.flags).view(torch.uint8).max())
         changed = (_head(storage) != self._probe).cpu().nonzero().flatten()
         return bool(self.flags[changed // self.granule].any())
 
     def any_left(self) -> bool:
         return "flags" not in vars(self) or bool(self.flags.view(torch.uint8).max())
 
-    def clear(self, view: torch.Tensor, index: object = ...) -> None:
-        """Count `view[index]` as written. A granule that is written in part counts as written."""
-        parts = index if isinstance(index, tuple) else (index,)
-        if all(part is ... or part is None or type(part) in (int, slice) for part in parts):
-            view, index = view.detach()[index], ...  # type: ignore[index]
+    def clear(self, view: torch.Tensor, chosen: Callable[[torch.Tensor], object] | None = None) -> None:
+        """Count a view as written, or the elements that `chosen` clears. Part of a granule counts for all of it."""
         if not view.numel():
             return
         size, start = view.element_size(), int(view.storage_offset())
         if size == self.granule:
             flags = self.flags.as_strided(view.shape, view.stride(), start)
+            expanded = any(n > 1 and not stride for n, stride in zip(view.shape, view.stride()))
             try:
-                flags[index] = False  # type: ignore[index]
+                if chosen is None or expanded:
+                    flags.fill_(False)
+                else:
+                    chosen(flags)
                 return
-            except (RuntimeError, IndexError):
-                pass  # An index on the GPU, or an expanded view. Its whole extent is a safe answer.
+            except (RuntimeError, IndexError, TypeError):
+                pass  # An index on the GPU, or a named axis. The view's whole extent is a safe answer.
         stop = start + 1 + sum((n - 1) * stride for n, stride in zip(view.shape, view.stride()))
         self.flags[start * size // self.granule : -(-stop * size // self.granule)] = False
