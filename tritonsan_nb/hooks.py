@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-from tritonsan_nb.ir.nodes import LoopInfo
+from tritonsan_nb.ir.nodes import LoopInfo, Op
 from tritonsan_nb.launch import Launch
 from tritonsan_nb.sites import LoopSite
 
@@ -48,6 +48,12 @@ class LoopContext:
     @property
     def kind(self) -> str:
         return self.info.kind
+
+
+def around(op: Op, entered: Iterable[LoopContext]) -> tuple[LoopContext, ...]:
+    """The loops that an operation is in. After an early return a static loop stays entered past its own end."""
+    latest = {loop.info.index: loop for loop in entered}
+    return tuple(latest[index] for index in op.loops)
 
 
 class Access(Protocol):

@@ -85,8 +85,8 @@ class Launch:
 
     @cached_property
     def key(self) -> tuple[object, ...]:
-        """Equal for launches that differ in nothing but what their tensors hold and where they lie."""
-        return (self.kernel, self.grid, self.arguments, self.config)
+        """Equal for launches that differ only in their data: what tensors hold and where they lie, and floats."""
+        return (self.kernel, self.grid, tuple([a for a in self.arguments if type(a) is not float]), self.config)
 
     def program(self, number: int) -> Program:
         """The ids of the program with this number. Axis 0 counts fastest."""

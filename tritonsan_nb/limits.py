@@ -30,6 +30,8 @@ PRINTED_LINES = 1000
 
 SCRATCH_BYTES = 192 * MIB
 """Copies of tensors that a launch which is only checked writes and reads back."""
+OVERLAPPING_VIEW = 1 << 25
+"""Elements that a view may span whose axes overlap irregularly, as only `as_strided` and `unfold` can make them."""
 SHADOW_BYTES = 192 * MIB
 """What the race check remembers about the elements that a launch touches."""
 SHADOW_EVENTS = 400_000

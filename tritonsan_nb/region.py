@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import torch
 
+from tritonsan_nb import limits
+from tritonsan_nb.errors import LimitError
 from tritonsan_nb.launch import TensorView
 
 
@@ -22,22 +24,28 @@ class Region:
     nested: bool = True
     """Whether each level steps over all that the inner ones span. Only `as_strided` and `unfold` break that."""
 
-    @cached_property
-    def _members(self) -> torch.Tensor:
-        members = torch.zeros(1 + sum((size - 1) * stride for size, stride in self.levels), dtype=torch.bool)
-        sizes, strides = zip(*self.levels)
-        members.as_strided(sizes, strides).fill_(True)
-        return members
-
     def contains(self, offsets: Any) -> Any:
         """For a tensor, which of its offsets are in the set. For a nested region, also for an int or an array."""
         inside = (offsets >= self.low) & (offsets < self.end)
         if not self.nested:
-            return inside & self._members[offsets.clamp(0, len(self._members) - 1)]
+            members = _members(self.levels)
+            return inside & members[offsets.clamp(0, len(members) - 1)]
         for size, stride in self.levels:
             inside = inside & (offsets // stride < size)
             offsets = offsets % stride
         return inside & (offsets == 0) if self.levels else inside
+
+
+@lru_cache(maxsize=2)
+def _members(levels: tuple[tuple[int, int], ...]) -> torch.Tensor:
+    extent = 1 + sum((size - 1) * stride for size, stride in levels)
+    if extent > limits.OVERLAPPING_VIEW:
+        raise LimitError(
+            f"a view whose axes overlap can span {limits.OVERLAPPING_VIEW:,} elements at most: use --bounds storage"
+        )
+    members, (sizes, strides) = torch.zeros(extent, dtype=torch.bool), zip(*levels)
+    members.as_strided(sizes, strides).fill_(True)
+    return members
 
 
 @lru_cache(maxsize=256)

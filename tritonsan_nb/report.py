@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -30,7 +31,7 @@ class LoopReport:
         `iterations` counts from 0 and has one number for each loop from the outermost to this one.
         """
         point = self._replay.point(program, self.result.index, iterations)
-        return {variable.name: variable.value for variable in point.variables}
+        return {variable.name: deepcopy(variable.value) for variable in point.variables}
 
     def __repr__(self) -> str:
         return f"<loop at {self.result.span}: {self.result.constraint}>"

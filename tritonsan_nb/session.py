@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 from tritonsan_nb.checking.agenda import Agenda, agenda_for
 from tritonsan_nb.checking.examine import Examination, Outcome, Progress
 from tritonsan_nb.checking.snapshots import Snapshots
-from tritonsan_nb.checking.verdicts import empty_result
+from tritonsan_nb.checking.verdicts import empty_result, stopped_result
 from tritonsan_nb.errors import SanitizerError
 from tritonsan_nb.frontend.intercept import intercept
 from tritonsan_nb.hooks import Client
@@ -38,6 +38,11 @@ def _terminal_bar(kernel: str, fraction: float | None) -> None:
         print(f"\r\x1b[K{bar}", end="", file=sys.stderr, flush=True)
 
 
+def _enclosing() -> list[Session]:
+    """A session that another thread opened runs beside this one, and not around it."""
+    return [session for session in _open if session.thread == threading.get_ident()]
+
+
 class Session:
     """What interception hands launches to. The reports of the sessions around it get them too."""
 
@@ -45,7 +50,8 @@ class Session:
         self.options, self.host = options, host
         self.check_only = options.check_only
         self.report = Report(sorted(options.skip))
-        self._reports = [*(session.report for session in _open), self.report]
+        self.thread = threading.get_ident()
+        self._reports = [*(session.report for session in _enclosing()), self.report]
         self._clients, self._progress = clients, progress
         self._snapshots = Snapshots(options.check_only)
         self._replays: dict[object, Replay] = {}
@@ -69,7 +75,8 @@ class Session:
             outcome = self._examine(launch, compute=False, clients=self._clients)
             why = "another config ran" if launch.config and not self._why_not_run(launch) else self._why_not_run(launch)
             self._checked[launch] = (outcome, self._record(launch, outcome, None, outcome.result.not_run or why))
-            return outcome.clean
+        outcome.raise_failure()
+        return outcome.clean
 
     def run(self, launch: Launch) -> None:
         with _lock:
@@ -81,9 +88,7 @@ class Session:
             self._record(launch, outcome, outcome.result.ran, outcome.result.not_run or why, instead_of=row)
             if launch.programs and not outcome.result.ran:
                 self._wrote(launch, outcome, stale=True)
-        if outcome.failure:
-            failure, outcome.failure = outcome.failure, None
-            raise failure
+        outcome.raise_failure()
 
     def ran_on_gpu(self, launch: Launch) -> None:
         with _lock:
@@ -101,7 +106,13 @@ class Session:
     def _examine(self, launch: Launch, compute: bool, clients: Sequence[Client]) -> Outcome:
         if not launch.programs:
             return Outcome(empty_result(launch, self.options))
-        agenda = self._agenda(launch)
+        try:
+            agenda = self._agenda(launch)
+        except KeyboardInterrupt:
+            self._record(
+                replace(launch, grid=(0, 0, 0)), Outcome(stopped_result(launch, self.options)), None, "stopped"
+            )
+            raise
         examination = Examination(launch, agenda, self.host, clients, self._progress)
         if not compute:
             return examination.check()
@@ -136,9 +147,7 @@ class Session:
         if row is None:
             if identity not in self._replays:
                 agenda = self._agenda(launch) if launch.programs else None
-                stores = self._snapshots.inputs(
-                    launch, agenda, self.host, ran_already=ran == "cpu" or bool(outcome.failure)
-                )
+                stores = self._snapshots.inputs(launch, agenda, self.host, ran_already=outcome.batch is not None)
                 self._replays[identity] = Replay(
                     replace(launch, storages=()), agenda, stores, outcome.found, outcome.batch
                 )
@@ -190,20 +199,24 @@ def sanitize(
     raise_on_error: raise `SanitizerError` at the end of the block unless the report is ok.
     progress: called with a kernel's name and the share done while a launch is slow, and with None when it ends.
     """
-    # A block inside one that leaves every tensor untouched must do so too.
-    check_only = check_only or any(outer.check_only for outer in _open)
-    options = Options(check_only, frozenset([skip] if isinstance(skip, str) else skip), bounds, timeout)
+    enclosing, skipped = _enclosing(), frozenset([skip] if isinstance(skip, str) else skip)
+    # A block inside another shares what that one knows about memory, and leaves tensors untouched if that one does.
+    if enclosing:
+        check_only, skipped = (
+            check_only or enclosing[-1].check_only,
+            skipped | enclosing[0].options.skip & {UNINITIALIZED},
+        )
+    options = Options(check_only, skipped, bounds, timeout)
     clients = tuple(clients)
     if strangers := [client for client in clients if not isinstance(client, Client)]:
         raise TypeError(f"clients must be instances of tritonsan_nb.Client, and {strangers[0]!r} is not")
     with ExitStack() as stack:
         gpu = stack.enter_context(virtual_gpu())
-        tracks = UNINITIALIZED not in options.skip
-        host = next((outer.host for outer in _open if UNINITIALIZED not in outer.options.skip), None)
-        session = Session(options, clients, host or stack.enter_context(HostMemory(tracks)), progress or _terminal_bar)
-        for outer in _open:
-            if skipped := sorted(options.skip - outer.options.skip):
-                outer.note(f"A sanitizer inside this one skipped {', '.join(skipped)} for its launches.")
+        host = enclosing[0].host if enclosing else stack.enter_context(HostMemory(UNINITIALIZED not in skipped))
+        session = Session(options, clients, host, progress or _terminal_bar)
+        for outer in enclosing:
+            if more := sorted(skipped - outer.options.skip):
+                outer.note(f"A sanitizer inside this one skipped {', '.join(more)} for its launches.")
         _open.append(session)
         stack.callback(_open.remove, session)
         stack.callback(lambda: session.note_all(gpu.notes() if session.report.launches else ()))

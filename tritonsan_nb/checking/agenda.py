@@ -60,7 +60,10 @@ class Agenda:
         """An access whose bounds are not checked may go anywhere in its storage, as it would on a GPU."""
         unproved = self.proof.open[OUT_OF_BOUNDS]
         bounds = {op: self.options.bounds if self.on(OUT_OF_BOUNDS, op) else "storage" for op in unproved}
-        return Guards(bounds, frozenset(), self.written, {op for op, own in self.storages.items() if own is None})
+        strays = {op for op, own in self.storages.items() if own is None}
+        return Guards(
+            bounds, frozenset(), self.written, strays, {op for op in bounds if not self.on(OUT_OF_BOUNDS, op)}
+        )
 
     def guards_for(self, watched: Watched) -> Guards:
         return (
@@ -153,9 +156,7 @@ _agendas: OrderedDict[object, Agenda] = OrderedDict()
 
 def agenda_for(launch: Launch, options: Options) -> Agenda:
     """A proof is reused when the IR, the scalars, the grid, the layouts and the aliasing between arguments match."""
-    # A proof treats floats as unknown, so a learning rate that changes with each step does not call for a new one.
-    exact = [argument for argument in launch.arguments if type(argument) is not float]
-    key = (launch.kernel, launch.grid, *exact, options.skip, options.bounds, options.timeout)
+    key = (*launch.key[:3], options.skip, options.bounds, options.timeout)
     agenda = _agendas.get(key)
     if agenda is None:
         agenda = _agendas[key] = Agenda(launch, options, prove(launch, options))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import combinations
@@ -12,7 +13,7 @@ import torch
 from tritonsan_nb import limits
 from tritonsan_nb.checking.agenda import Agenda, Watched
 from tritonsan_nb.checking.verdicts import launch_result
-from tritonsan_nb.clients.checks import RunChecks
+from tritonsan_nb.clients.checks import NothingLeft, RunChecks
 from tritonsan_nb.clients.counts import LoopCounter
 from tritonsan_nb.clients.ledger import Ledger
 from tritonsan_nb.clients.races import RaceCheck
@@ -31,6 +32,8 @@ from tritonsan_nb.launch import Launch, TensorView
 from tritonsan_nb.results import RACE, LaunchResult, Verdict
 
 Progress = Callable[[str, float | None], None]
+_STOPPED = "the launch was stopped before its end"
+_OVERLAP = "two arguments overlap in memory without sharing a storage: slice one torch tensor for both"
 _TOO_LARGE_TO_RUN = "use --check-only or meta tensors to check it without computing its outputs"
 _TOO_LARGE_TO_CHECK = "check a smaller launch"
 
@@ -41,12 +44,17 @@ class Outcome:
     failure: BaseException | None = None
     """What to raise once the launch is in the report."""
     batch: int | None = None
-    """How many programs ran at a time."""
+    """How many programs ran at a time. None if it was only checked."""
     found: Sequence[tuple[TensorView, int]] = ()
     """The tensors behind addresses from memory, with the address of each one's storage."""
 
     targets: Sequence[torch.UntypedStorage] = ()
     """The storages that it writes through such addresses."""
+
+    def raise_failure(self) -> None:
+        if self.failure:
+            failure, self.failure = self.failure, None
+            raise failure
 
     @cached_property
     def signature(self) -> object:
@@ -75,14 +83,21 @@ class Examination:
     def _unwritten(self, storages: frozenset[int] | None) -> list[int]:
         return [at for at in self._among(storages) if self._host.has_unwritten(self._launch.storages[at])]
 
-    def _overlap(self) -> bool:
-        """Whether two storages share memory, as slices of one numpy array do, and the launch writes to one."""
-        foreign = [(at, s.data_ptr(), s.nbytes()) for at, s in enumerate(self._launch.storages) if not s.resizable()]
-        written = self._among(self._agenda.written)
-        return any(
-            (a in written or b in written) and first < second + other and second < first + size
-            for (a, first, size), (b, second, other) in combinations(foreign, 2)
-        )
+    @cached_property
+    def _overlapping(self) -> set[int]:
+        """The storages that share memory, as slices of one numpy array do, where the launch writes to one."""
+        storages, written = self._launch.storages, self._among(self._agenda.written)
+        if all(storage.resizable() for storage in storages):
+            return set()
+        spans = [
+            (at, storage.data_ptr(), storage.nbytes()) for at, storage in enumerate(storages) if storage.data_ptr()
+        ]
+        return {
+            at
+            for (a, first, size), (b, second, other) in combinations(spans, 2)
+            if (a in written or b in written) and first < second + other and second < first + size
+            for at in (a, b)
+        }
 
     def check(self) -> Outcome:
         """Decide everything and touch no tensor."""
@@ -90,17 +105,19 @@ class Examination:
         watched = agenda.watching(self._unwritten(agenda.read))
         if not watched and not self._clients:
             return self._proved()
-        with plain_torch():
-            clients = self._clients
+        clients, self._ledger = self._clients, Ledger(watched)
+        try:
             for with_values in (False, True):
-                try:
+                with plain_torch(), suppress(NothingLeft):
                     self._execute(agenda.to_check(watched, bool(clients), with_values), watched, False, clients)
-                except LimitError as error:
-                    self._ledger.doubt_all(str(error))
-                    break
                 if not self._ledger.needs_values:
                     break
                 clients = ()
+        except LimitError as error:
+            self._ledger.doubt_all(str(error))
+        except BaseException as error:
+            self._ledger.doubt_all(_STOPPED)
+            return replace(self._outcome(watched), failure=error)
         return self._outcome(watched)
 
     def _proved(self) -> Outcome:
@@ -111,10 +128,13 @@ class Examination:
 
     def _with_overlap(self, outcome: Outcome) -> Outcome:
         result = outcome.result
-        if result.checks.get(RACE, Verdict.ERROR) is Verdict.ERROR or self._launch.programs == 1 or not self._overlap():
+        if (
+            result.checks.get(RACE, Verdict.ERROR) is Verdict.ERROR
+            or self._launch.programs == 1
+            or not self._overlapping
+        ):
             return outcome
-        why = "two arguments overlap in memory without sharing a storage: slice one torch tensor for both"
-        checks, reasons = {**result.checks, RACE: Verdict.UNDECIDED}, {**result.reasons, RACE: why}
+        checks, reasons = {**result.checks, RACE: Verdict.UNDECIDED}, {**result.reasons, RACE: _OVERLAP}
         return replace(outcome, result=replace(result, checks=checks, reasons=reasons))
 
     def compute(self) -> Outcome:
@@ -155,9 +175,9 @@ class Examination:
         else:
             error.add_note(stopped)
         self._ledger = self._ledger if self._run else Ledger(watched)
-        self._ledger.doubt_all("the launch was stopped before its end")
+        self._ledger.doubt_all(_STOPPED)
         outcome = self._outcome(watched)
-        return replace(outcome, result=replace(outcome.result, not_run=f"stopped, and {state}"), failure=error)
+        return replace(outcome, result=replace(outcome.result, not_run=f"stopped, and {state}"), failure=error, batch=1)
 
     def _execute(self, wanted: Wanted, watched: Watched, computes: bool, clients: Sequence[Client]) -> None:
         launch, agenda, host = self._launch, self._agenda, self._host
@@ -168,12 +188,15 @@ class Examination:
         races = RaceCheck(launch, ledger, agenda.storages) if RACE in watched else None
         checks = RunChecks(launch, ledger, races, UnwrittenCheck(flags) if flags else None)
         memory = Memory.of(launch, not computes, host)
+        for at in () if computes else self._overlapping:  # a write that is kept aside reaches only one of them
+            memory.stores[at].doubt = _OVERLAP
+        checks.ends_early = not computes and not clients
         if computes:
             budget = Budget(limits.EXECUTOR_LANES, _TOO_LARGE_TO_RUN, self._progress)
         else:
             budget = Budget(limits.CHECKED_LANES, _TOO_LARGE_TO_CHECK, self._progress)
         guards = agenda.guards_for(watched)
-        guards = replace(guards, changing=None) if self._overlap() else guards
+        guards = replace(guards, changing=None) if self._overlapping else guards
         job = Job(launch, plan_for(launch.kernel, wanted), memory, guards, budget, checks, clients, agenda.proof.trips)
         self._run = Run(job, batch=1 if races and races.needs_turns else None)
         try:
@@ -185,8 +208,8 @@ class Examination:
         for at, store in enumerate(memory.stores):
             if at in flagged:
                 self._host.settle(self._launch.storages[at])
-            if store.written and store.source is not None and not memory.keep_aside:
-                if at >= len(self._launch.storages):
+            if store.source is not None and not memory.keep_aside:
+                if store.written and at >= len(self._launch.storages):
                     self._host.assume_written(store.source.untyped_storage())
                 if store.doubt:
                     self._host.mark_stale(store.source.untyped_storage())

@@ -126,6 +126,12 @@ def empty_result(launch: Launch, options: Options) -> LaunchResult:
     return replace(_blank(launch, options), not_run="the grid has no program")
 
 
+def stopped_result(launch: Launch, options: Options) -> LaunchResult:
+    """For a launch whose proof was interrupted."""
+    reasons = dict.fromkeys(options.kinds, "the launch was stopped before it was checked")
+    return replace(_blank(launch, options), checks=dict.fromkeys(reasons, Verdict.UNDECIDED), reasons=reasons)
+
+
 def launch_result(agenda: Agenda, ledger: Ledger, seen: Mapping[Op, Iterable[str]]) -> LaunchResult:
     """`seen` has the tensors that a run found behind addresses from memory."""
     proof = agenda.proof

@@ -19,13 +19,17 @@ from tritonsan_nb.executor.touch import Touch, both, some
 from tritonsan_nb.executor.values import BLIND, Cause, Frame, Marked, Source, Taints, dense, tainted
 from tritonsan_nb.ir.nodes import Op
 from tritonsan_nb.launch import Launch, TensorView
-from tritonsan_nb.results import ASSERTION, DIVISION_BY_ZERO, OUT_OF_BOUNDS, OVERFLOW, UNINITIALIZED
+from tritonsan_nb.results import ASSERTION, DIVISION_BY_ZERO, OUT_OF_BOUNDS, OVERFLOW, RACE, UNINITIALIZED
 
 _MADE_UP = (*BLIND, Cause.NEUTRALISED)
 _AFTER_A_FAULT = "it goes wrong only on a value that stands in for a faulty lane: fix the other finding first"
 _QUOTIENT = Source(Cause.NEUTRALISED, "the result of a division by zero")
 _MOST_TICKETS = 1 << 62
 _PICTURES = 16
+
+
+class NothingLeft(Exception):
+    """Ends a run that is only for checking, once no verdict can change."""
 
 
 class _Issue(NamedTuple):
@@ -56,6 +60,7 @@ class RunChecks(Observer):
         self._issues: list[_Issue] = []
         self._firsts = [1]
         self._running = 0
+        self.ends_early = False
 
     def _real(self, kind: str, op: Op, frame: Frame, lanes: Tensor, taints: Taints) -> Tensor | None:
         """The faulty lanes that a GPU would have too. If there are only others, the check is undecided."""
@@ -171,6 +176,8 @@ class RunChecks(Observer):
 
     def _read_unwritten(self, touch: Touch, lanes: Tensor, taints: Taints) -> Taints:
         op, frame = touch.node, touch.frame
+        if touch.doubt:  # a write that could not be followed is taken to have happened
+            return {}
         real = self._real(UNINITIALIZED, op, frame, lanes, taints)
         if real is None or op in self._ledger.errors[UNINITIALIZED]:
             return {}
@@ -234,6 +241,9 @@ class RunChecks(Observer):
 
     def enter_block(self, block: object, frame: Frame) -> None:
         self._running += block is self._launch.kernel.body
+        ledger, given_up = self._ledger, self._races is not None and self._races.given_up
+        if self.ends_early and (ledger.findings or given_up) and ledger.is_settled(RACE if given_up else None):
+            raise NothingLeft
 
     def programs_ended(self, programs: Tensor) -> None:
         self._running -= 1

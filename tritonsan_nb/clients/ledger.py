@@ -30,6 +30,10 @@ class Ledger:
     def add(self, finding: Finding) -> None:
         self.findings.setdefault((finding.kind, finding.span), finding)
 
+    def is_settled(self, but: str | None) -> bool:
+        """Whether everything that is watched has an error, one kind aside."""
+        return all(kind == but or len(self.errors[kind]) >= len(ops) for kind, ops in self.watched.items())
+
     def doubt(self, kind: str, op: Op, reason: str) -> None:
         if op in self.watched[kind]:
             self.undecided[kind].setdefault(op, reason)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from tritonsan_nb.executor.values import Frame
+from tritonsan_nb.hooks import around
 from tritonsan_nb.ir.nodes import LoopInfo, Op
 from tritonsan_nb.launch import Launch
 from tritonsan_nb.results import LoopStep, Witness
@@ -41,8 +42,7 @@ class Place(NamedTuple):
                     loop.step,
                     loop.trips,
                 )
-                for loop in frame.loops
-                if loop.info.index in op.loops
+                for loop in around(op, frame.loops)
             ),
         )
 

@@ -61,7 +61,7 @@ class RaceCheck:
         self._events: list[tuple[Place, TensorView]] = []
         self._recent: deque[tuple[int, Touch]] = deque(maxlen=_PICTURES)
         """The last stores with their times, for the picture of one that a later read races with."""
-        self._given_up = False
+        self.given_up = False
 
     @property
     def needs_turns(self) -> bool:
@@ -76,7 +76,7 @@ class RaceCheck:
             self._order.end(int(programs[0]))
 
     def touch(self, touch: Touch, made_up: Tensor | None, spoiled: Collection[int]) -> None:
-        if self._given_up:
+        if self.given_up:
             return
         try:
             self._touch(touch, made_up, spoiled)
@@ -84,7 +84,7 @@ class RaceCheck:
             self.give_up(str(error))
 
     def give_up(self, reason: str) -> None:
-        self._given_up, self._shadows, self._events = True, {}, []
+        self.given_up, self._shadows, self._events = True, {}, []
         for op in self._ledger.watched[RACE]:
             self._ledger.doubt(RACE, op, reason)
 

@@ -49,6 +49,8 @@ class Guards:
     """The storages that the launch may write. None if it may write any."""
     strays: Collection[Op] = ()
     """The accesses through addresses from memory."""
+    unreported: Collection[Op] = ()
+    """The accesses whose bounds are skipped or ignored."""
 
 
 def _lanes(lanes: Tensor | None, rank: int) -> Tensor:
@@ -80,6 +82,14 @@ class Accesses:
                 )
             site = self._kernel.loops[op.loops[-1]].site if op.loops else None
             self._clients.on_access(site, touch)
+            if not is_load and touch.view:
+                suspect = (
+                    *(touch.value.taints if touch.value else ()),
+                    *(touch.address.taints if touch.address else ()),
+                )
+                for source in (source for source in suspect if source.cause is Cause.UNKNOWN):
+                    self._memory.forget(touch.view.storage, source.detail)
+            touch.doubt = self._memory.stores[touch.view.storage].doubt if touch.view else None
             taints = join(taints, self._observer.touch(touch))
             found = None
             if not touch.idle and is_load and reads:
@@ -158,9 +168,6 @@ class Accesses:
     def _write(self, touch: Touch, values: list[Tensor], want_old: bool) -> Tensor | None:
         assert touch.view is not None and touch.value is not None
         op, memory, storage = touch.node, self._memory, touch.view.storage
-        for source in (*touch.value.taints, *(touch.address.taints if touch.address else ())):
-            if source.cause is Cause.UNKNOWN:
-                memory.forget(storage, source.detail)
         if (made_up := tainted(touch.value.taints, [Cause.NEUTRALISED])) is not None:
             memory.stores[storage].made_up |= some(both(touch.live, made_up))
         buffer = memory.write(storage, values[-1].dtype)
@@ -197,15 +204,17 @@ class Accesses:
 
     def _doubts(self, touch: Touch) -> Taints:
         rank, taints = len(touch.shape) - 1, {}
-        doubt = touch.view and self._memory.stores[touch.view.storage].doubt
-        if doubt and not touch.idle:
-            taints[Source(Cause.UNKNOWN, doubt)] = _lanes(touch.live, rank)
+        if touch.doubt and not touch.idle:
+            taints[Source(Cause.UNKNOWN, touch.doubt)] = _lanes(touch.live, rank)
         if touch.view is None and not self._memory.all_on_cpu:  # it may be real memory that is not PyTorch's
             taints[Source(Cause.UNKNOWN, "it reads from an address that is in no tensor")] = _lanes(touch.asked, rank)
         elif touch.view and self._memory.stores[touch.view.storage].made_up:
             taints[Source(Cause.NEUTRALISED)] = _lanes(touch.asked, rank)
         elif touch.live is not touch.asked and touch.live is not None:
-            taints[Source(Cause.NEUTRALISED)] = both(touch.asked, ~touch.live).long()
+            source = Source(Cause.NEUTRALISED)
+            if touch.node in self._guards.unreported and touch.wrapped is None:
+                source = Source(Cause.UNDEFINED, f"the access at {touch.node.span} reads beyond its storage")
+            taints[source] = both(touch.asked, ~touch.live).long()
         if touch.address:
             passed = {s: lanes for s, lanes in touch.address.taints.items() if s.cause in (*BLIND, Cause.NEUTRALISED)}
             taints = join(taints, passed)

@@ -102,11 +102,16 @@ def compute(
     if step.missing:
         source = Source(Cause.UNKNOWN, f"{describe(op)} at {op.span} cannot run on the CPU")
         return [unknown(result.type, source) for result in op.results]
+    if op.name == "ub.poison":
+        why = f"the variable of the loop at {op.span} has no value outside the loop"
+        return [unknown(op.type, Source(Cause.UNDEFINED, why))]
+    if op.name == "tt.ptr_to_int" and any(memory.is_meta(at) for at in plain(operands[0]).origins().unique().tolist()):
+        return [unknown(op.type, Source(Cause.UNKNOWN, "a meta tensor has no address"))]
     if not signs and Marked not in map(type, operands):
         return _unmarked(step, operands, memory)
     chained = bool(signs) and any(result in signs for result in op.results)
     values = [plain(operand) for operand in operands]
-    may_wrap = chained and wraps.can_wrap(op) and not wraps.stays_in_range(op, values, signs[op.results[0]])
+    may_wrap = chained and wraps.can_wrap(op) and not wraps.stays_in_range(op, values, signs)
     if not may_wrap and Marked not in map(type, operands):
         return _unmarked(step, operands, memory)
     given = [marks(operand) for operand in operands]

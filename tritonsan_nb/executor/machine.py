@@ -40,6 +40,7 @@ from tritonsan_nb.executor.values import (
     marks,
     merge,
     plain,
+    tainted,
     take,
 )
 from tritonsan_nb.hooks import Client, ClientManager, LoopContext, LoopIter
@@ -48,6 +49,7 @@ from tritonsan_nb.ir.nodes import ACCESSES, ASSERTIONS, CONTROL, DIVISIONS, Bloc
 from tritonsan_nb.launch import Launch
 
 Waits = Iterator[Op]
+_TRIPS_AFTER_A_FAULT = 256
 _LOOK_EVERY = 64
 """Iterations between looks at whether a `while` still changes anything, or whether a replay can jump ahead."""
 
@@ -81,6 +83,7 @@ class Machine:
         self.printer = Printer(job.launch)
         self._waiting = synchronisation(self.kernel).waiting_loops
         self._static: dict[LoopContext, LoopIter] = {}
+        self._entries: dict[LoopContext, object] = {}
 
     def block(self, block: Block, frame: Frame) -> Waits:
         steps = self.plan.steps[block]
@@ -150,9 +153,9 @@ class Machine:
             self._static[loop] = LoopIter(
                 loop.loop_site, loop, iter(lambda: loop.value is not None, False), self.clients
             )
-            frame.loops += (loop,)
+            frame.loops, self._entries[loop] = (*frame.loops, loop), op.attrs["entry"]
             return
-        loop = next(loop for loop in frame.loops if loop.info.index == op.attrs["loop"])
+        loop = next(loop for loop in frame.loops if self._entries.get(loop) == op.attrs["entry"])
         if op.name == "static.trip":
             loop.iteration, loop.programs = op.attrs["iteration"], frame.programs
             loop.start, loop.stop, loop.step, loop.trips = (
@@ -163,6 +166,7 @@ class Machine:
         else:
             loop.value = None
             next(self._static.pop(loop), None)
+            del self._entries[loop]
             frame.loops = tuple(other for other in frame.loops if other is not loop)
 
     def _wanted(self, values: list[Value], *companions: list[Value]) -> list[list[Value]]:
@@ -180,12 +184,13 @@ class Machine:
     def _lost(self, op: Op, frame: Frame, doubts: list[Source]) -> bool:
         """Skip a branch or a loop that unknown data decides, unless the outputs are being computed."""
         source = next((source for source in doubts if source.cause is Cause.UNKNOWN), None)
-        if source is None or not self.job.memory.keep_aside:
+        if source is None:
             return False
-        if op in self._waiting or any(
-            inner in self.plan.wanted.writes for region in op.regions for inner in region.walk()
-        ):
+        inside = (inner for region in op.regions for inner in region.walk() if inner in self.plan.needed.ops)
+        if op in self._waiting or any(inner.name in ACCESSES and inner.name != "tt.load" for inner in inside):
             self._forget_outputs(source)
+        if not self.job.memory.keep_aside:
+            return False
         frame.update({result: unknown(result.type, source) for result in op.results})
         return True
 
@@ -296,7 +301,7 @@ class Machine:
         loop = self._context(op, frame)
         course = Course(frame, loop, [frame[value] for value in initial])
         doubts: list[Source] = []
-        lost = False
+        lost, grace = False, _TRIPS_AFTER_A_FAULT
         again = LoopIter(loop.loop_site, loop, iter(lambda: loop.value is not None, False), self.clients)
         while True:
             loop.iteration += 1
@@ -305,6 +310,9 @@ class Machine:
             part.update(zip(arguments, course.values))
             yield from self.block(test, part)
             condition = self._guard(op, part, test.yields[0], doubts)
+            if (made_up := tainted(marks(part[test.yields[0]]).taints, [Cause.NEUTRALISED])) is not None:
+                grace -= 1  # A fault has been found, and the 0 that stands in for it may keep the loop going for ever.
+                condition = condition if grace > 0 else condition & ~made_up
             course.values = [part[value] for value in passed]
             if (lost := self._lost(op, frame, doubts)) or not some(condition):
                 break
@@ -333,4 +341,6 @@ class Machine:
             raise endless(op, f"has not ended after {steps:,} iterations, which is its budget. Check its condition")
         quiet = steps % _LOOK_EVERY == 0 and op not in self._waiting and before[1] == self.job.memory.changes
         if quiet and course.carries(before[0]):
-            raise endless(op, "never ends: an iteration changes nothing. Check its condition")
+            raise endless(
+                op, "never ends: an iteration changes nothing. A load that waits on another program needs volatile=True"
+            )

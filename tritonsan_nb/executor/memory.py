@@ -111,6 +111,9 @@ class Memory:
                 assert store.local is not None
                 store.source.copy_(store.local)
 
+    def is_meta(self, view: int) -> bool:
+        return view != NOWHERE and self.views[view].device == "meta"
+
     def address_of(self, view: int) -> int:
         return 0 if view == NOWHERE else self.stores[self.views[view].storage].address + self.views[view].start
 

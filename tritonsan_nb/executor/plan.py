@@ -18,7 +18,15 @@ _LIVE_LANES = 1 << 23
 """Lanes of all the values that are alive at once, which bounds the memory."""
 _MOST_PROGRAMS = 1 << 16
 _PLANS_PER_KERNEL = 16
-_OWN = {"tt.get_program_id", "tt.get_num_programs", "tt.addptr", "tt.int_to_ptr", "tt.ptr_to_int", "ir.unused"}
+_OWN = {
+    "tt.get_program_id",
+    "tt.get_num_programs",
+    "tt.addptr",
+    "tt.int_to_ptr",
+    "tt.ptr_to_int",
+    "ir.unused",
+    "ub.poison",
+}
 _EFFECTS = {
     *ACCESSES,
     *ASSERTIONS,

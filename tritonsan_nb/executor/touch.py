@@ -50,6 +50,8 @@ class Touch:
     wrapped: Tensor | None = None
     address: Marked | None = None
     """The marks of the pointer and of the mask, if either has any."""
+    doubt: str | None = None
+    """Why the storage does not hold what it would on a GPU."""
     value: Marked | None = None
     """What is stored, if it was computed."""
 

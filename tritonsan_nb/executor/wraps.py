@@ -32,10 +32,10 @@ def can_wrap(op: Op) -> bool:
     return (op.name in ARITHMETIC or op.name in ("arith.trunci", "arith.bitcast")) and op.type.bits > 1
 
 
-def stays_in_range(op: Op, operands: Sequence[Any], signed: bool) -> bool:
+def stays_in_range(op: Op, operands: Sequence[Any], signs: dict[Value, bool]) -> bool:
     """From the operands' limits alone, which is cheap and nearly always enough."""
-    ranges = [limits(operand) for operand in operands]
-    if not signed and any(lo < 0 for lo, _ in ranges):
+    ranges, signed = [limits(operand) for operand in operands], signs[op.results[0]]
+    if not (signed and operand_sign(op, signs)) and any(lo < 0 for lo, _ in ranges):
         return False
     corners = ranges[0] if len(ranges) == 1 else [_OPERATORS[op.name](a, b) for a in ranges[0] for b in ranges[1]]
     lo, hi = int_range(op.type.bits, signed)
@@ -47,8 +47,10 @@ def _number(value: Any, bits: int, signed: bool) -> Tensor:
     return number if signed else number + (number < 0) * 2.0**bits
 
 
-def _arithmetic(op: Op, operands: Sequence[Marked], excesses: list[Any], result: Any, signed: bool) -> Tensor:
-    reads_signed = signed or op.name in CASTS
+def _arithmetic(
+    op: Op, operands: Sequence[Marked], excesses: list[Any], result: Any, signs: dict[Value, bool]
+) -> Tensor:
+    reads_signed, signed = operand_sign(op, signs), signs[op.results[0]]
     numbers = [_number(operand.value, value.type.bits, reads_signed) for operand, value in zip(operands, op.operands)]
     combine, modulus = _OPERATORS[op.name], 2.0**op.type.bits
     own = ((combine(*numbers) - _number(result, op.type.bits, signed)) / modulus).round() * modulus
@@ -74,7 +76,7 @@ def excess_of(
     if name in REARRANGEMENTS:
         found = rule(*excesses)
     elif can_wrap(op):
-        found = _arithmetic(op, operands, excesses, results[0], signs[op.results[0]])
+        found = _arithmetic(op, operands, excesses, results[0], signs)
     elif name in CASTS or name == "tt.bitcast":
         found = excesses[0]
     elif name == "tt.addptr":

@@ -20,6 +20,7 @@ from tritonsan_nb.frontend.compile import Dependencies, compile_kernel
 from tritonsan_nb.ir.nodes import Kernel
 from tritonsan_nb.launch import Launch, Program, TensorView, view_of
 
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 _BACK_END_OPTIONS = frozenset({"num_warps", "num_stages", "maxnreg"})
 """Autotune configs mostly differ in these, which the front end seldom reads."""
@@ -101,9 +102,11 @@ class _Arguments:
                 f"argument `{name}` is of type {type(value).__name__}, whose bounds are unknown. Pass a torch.Tensor"
             )
         storage = tensor.untyped_storage()
-        # Two tensors made from one numpy array have a storage each, over the same memory.
-        identity = storage._cdata if storage.resizable() else (storage.data_ptr(), storage.nbytes())
-        number = self._numbers.setdefault(identity, len(self.storages))
+        # A tensor made through numpy or DLPack has a storage of its own over the same memory.
+        address = 0 if tensor.is_meta or type(tensor) not in _PLAIN else storage.data_ptr()
+        number = self._numbers.setdefault(
+            (address, storage.nbytes()) if address else storage._cdata, len(self.storages)
+        )
         if number == len(self.storages):
             self.storages.append(storage)
         self.values.append(view_of(name, tensor, storage, number))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -28,6 +29,7 @@ class _Session:
     def __init__(self, handler: Handler) -> None:
         self.handler = handler
         self.tuning = Tuning(handler)
+        self.thread = threading.get_ident()
 
 
 def intercept(handler: Handler) -> AbstractContextManager[None]:
@@ -36,8 +38,9 @@ def intercept(handler: Handler) -> AbstractContextManager[None]:
 
 
 def _current() -> _Session | None:
-    """None for a thread that picked up one of our functions just as the last session ended."""
-    return next(reversed(_PATCHES.holders), None)
+    """The thread's own innermost session, or else the latest. None if the last one has just ended."""
+    sessions, thread = _PATCHES.holders[::-1], threading.get_ident()
+    return next((session for session in sessions if session.thread == thread), sessions[0] if sessions else None)
 
 
 def _launch(handler: Handler, call: Call) -> Any:

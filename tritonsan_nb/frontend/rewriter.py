@@ -104,6 +104,8 @@ class Rewriter(ast.NodeTransformer):
         self._comments = self._ignore_comments(function.src) if "sanitize:" in function.src else {}
         self._ignores: frozenset[str] = frozenset()
         self._statement = 1
+        self._iterators: set[ast.AST | None] = set()
+        """Triton takes the call of `range` apart, and would not understand an added argument."""
 
     def _ignore_comments(self, text: str) -> dict[int, frozenset[str]]:
         found = {}
@@ -149,10 +151,11 @@ class Rewriter(ast.NodeTransformer):
         if isinstance(node, ast.FunctionDef):
             self._marks.functions.append(span)
         loop = self._source_loop(node, span) if isinstance(node, ast.For | ast.While) else None
+        self._iterators.add(getattr(node, "iter", None))
         self.generic_visit(node)
         self._ignores = outer
         node.col_offset = self._marks.column_for(span)
-        if self._last_operand_wins:
+        if self._last_operand_wins and node not in self._iterators:
             self._anchor_last_operand(node)
         return self._mark_loop(node, loop) if loop else node
 

@@ -25,6 +25,16 @@ def _likeness(value: Value, depth: int = _SEARCH_DEPTH) -> int:
     return 0
 
 
+def _taken_addresses(value: Value, depth: int = _SEARCH_DEPTH) -> set[Value]:
+    """The addresses of pointers that arithmetic has made a value from."""
+    op = value.op
+    if op is not None and op.name == "tt.ptr_to_int":
+        return {value}
+    if op is None or not depth or not op.name.startswith(("arith.", "tt.splat")) or op.name == "arith.select":
+        return set()
+    return set().union(*(_taken_addresses(operand, depth - 1) for operand in op.operands if operand.type.bits == 64))
+
+
 def to_pointer(emit: Emitter, address: Value, kind: Type) -> Value:
     op = address.op
     if op is not None and op.name == "tt.ptr_to_int":
@@ -42,4 +52,10 @@ def to_pointer(emit: Emitter, address: Value, kind: Type) -> Value:
             in_bytes = Type("ptr", kind.shape, "i8")
             moved = emit.value("tt.addptr", [to_pointer(emit, base, in_bytes), offset], in_bytes)
             return emit.value("tt.bitcast", [moved], kind)
+    if len(sources := _taken_addresses(address)) == 1:  # as in `address & -16`
+        [start] = sources
+        start = start if start.type == address.type else emit.value("tt.splat", [start], address.type)
+        in_bytes, offset = Type("ptr", kind.shape, "i8"), emit.value("arith.subi", [address, start], address.type)
+        moved = emit.value("tt.addptr", [to_pointer(emit, start, in_bytes), offset], in_bytes)
+        return emit.value("tt.bitcast", [moved], kind)
     return emit.value("tt.int_to_ptr", [address], kind)

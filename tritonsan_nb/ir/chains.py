@@ -10,7 +10,7 @@ from tritonsan_nb.ir.nodes import CONTROL, REARRANGEMENTS, Kernel, Op, Value
 ARITHMETIC = frozenset({"arith.addi", "arith.subi", "arith.muli"})
 CASTS = frozenset({"arith.extsi", "arith.extui", "arith.trunci", "arith.bitcast"})
 """`arith.bitcast` is how Triton changes only the sign."""
-_OPERAND_SIGNS = {"arith.extsi": True, "arith.extui": False, "arith.trunci": True, "arith.bitcast": True}
+_OPERAND_SIGNS = {"arith.extsi": True, "arith.extui": False, "arith.trunci": True}
 LOGIC = frozenset({"arith.andi", "arith.ori", "arith.xori"})
 
 
@@ -37,8 +37,18 @@ def _any_source_in(value: Value, found: set[Value]) -> bool:
 
 def compares_ideals(kernel: Kernel, comparison: Op) -> bool:
     """An unsigned comparison wraps on purpose, as in `(i - low).to(tl.uint32) < n`, and so does one of a hash."""
-    signed = comparison.attrs["predicate"][0] != "u" and comparison.operands[0].type.bits > 1
+    predicate, bits = comparison.attrs["predicate"], comparison.operands[0].type.bits
+    # `==` and `!=` do not tell their sign. They are taken as signed where nothing suggests otherwise.
+    unsigned = bits < 32 or any(v.op and v.op.name in ("arith.extui", "arith.bitcast") for v in comparison.operands)
+    signed = bits > 1 and (predicate[0] == "s" or (predicate[0] != "u" and not unsigned))
     return signed and _hashes(kernel).isdisjoint(comparison.operands)
+
+
+def _keeps_meaning(change: Op, to_signed: bool) -> bool:
+    """`unsigned + signed` promotes the signed one, and an offset may pass through uint64. Other changes of sign are
+    how a user asks for the same bits to be read another way.
+    """
+    return change.type.bits == 64 or (change.type.bits == 32 and not to_signed)
 
 
 def chains_of(kernel: Kernel, accesses: Iterable[Op]) -> dict[Value, bool]:
@@ -57,8 +67,7 @@ def chains_of(kernel: Kernel, accesses: Iterable[Op]) -> dict[Value, bool]:
         name = op.name
         if name in ARITHMETIC | CASTS and op.ignores("overflow"):
             continue
-        # `unsigned + signed` promotes the signed one, which keeps its meaning. Other changes of sign are meant.
-        if name == "arith.bitcast" and (signed or value.type.bits < 32):
+        if name == "arith.bitcast" and not _keeps_meaning(op, signed):
             continue
         signs[value] = signed
         if name in CONTROL:
@@ -69,8 +78,7 @@ def chains_of(kernel: Kernel, accesses: Iterable[Op]) -> dict[Value, bool]:
             if name in LOGIC or (name == "arith.cmpi" and compares_ideals(kernel, op)):
                 pending += [(operand, True) for operand in op.operands]
         elif name in ARITHMETIC or (name in CASTS and op.operands[0].type.bits > 1):
-            sign = _OPERAND_SIGNS.get(name, signed)
-            pending += [(operand, sign) for operand in op.operands]
+            pending += [(operand, operand_sign(op, signs)) for operand in op.operands]
     return signs
 
 
@@ -81,7 +89,7 @@ def all_chains(kernel: Kernel) -> dict[Value, bool]:
 
 def operand_sign(op: Op, signs: dict[Value, bool]) -> bool:
     """The sign with which an operation of a chain reads its operands."""
-    return _OPERAND_SIGNS.get(op.name, signs[op.results[0]])
+    return _OPERAND_SIGNS.get(op.name, signs[op.results[0]] != (op.name == "arith.bitcast"))
 
 
 def int_range(bits: int, signed: bool) -> tuple[int, int]:

@@ -60,6 +60,9 @@ def reading_data(kernel: Kernel) -> frozenset[Op]:
             or not op.name.startswith(("arith.", "math.", "scf.", "tt.", "ir."))
             or op.name in _OPAQUE
         )
+        if op.name.startswith("arith.sh"):  # a GPU gives anything for a shift by the width or more
+            amount = op.operands[1].op
+            opaque = not (amount and amount.name == "arith.constant" and 0 <= amount.attrs["value"] < op.type.bits)
         sources += [result for result in op.results if opaque or result.type.is_float]
     data, reading = dependents(kernel, sources), set()
     for op in found.ops:

@@ -69,11 +69,11 @@ class Emitter:
         unended = {}
         for op in self.block.ops[since:]:
             if op.name == "static.enter":
-                unended[op.attrs["loop"]] = op
+                unended[op.attrs["entry"]] = op
             elif op.name == "static.exit":
-                del unended[op.attrs["loop"]]
-        for loop in reversed(unended):
-            self.op("static.exit", [], (), {"loop": loop})
+                del unended[op.attrs["entry"]]
+        for op in reversed(unended.values()):
+            self.op("static.exit", [], (), op.attrs)
 
     def constant(self, number: float, kind: Type) -> Value:
         return self._at_head((repr(number), kind), "arith.constant", kind, {"value": number})

@@ -10,7 +10,8 @@ Operations keep MLIR's names and operand order, with these differences:
   condition and then what it forwards. `attrs["loop"]` indexes `Kernel.loops`.
 - `scf.for` has operands `(start, stop, step, *initial)` as the user wrote them, and counts down if `attrs["down"]`.
 - `tl.static_range` is unrolled between `static.enter`, `static.trip` and `static.exit`. After an early return a
-  `static.trip` may sit in a nested block, so it is `Op.copy` that says which iteration an operation belongs to.
+  `static.trip` may sit in a nested block, so it is `Op.copy` that says which iteration an operation belongs to,
+  and `attrs["entry"]` that ties the three markers together.
 - `loop.variables` ends each iteration. Its operands are the values that `attrs["variables"]` names.
 - `ir.unused` is a value that no path reads.
 - Enumerations are words: `attrs["predicate"]` is `"slt"` or `"oeq"`, and `attrs["atomic_rmw_op"]` is `"fadd"`.

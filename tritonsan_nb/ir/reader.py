@@ -23,6 +23,8 @@ _PREDICATES = {
     ),
 }
 _UPDATES = ("", "and", "or", "xor", "add", "fadd", "max", "min", "umax", "umin", "exch")
+_CACHE_VOLATILE = 7
+"""`cache_modifier=".cv"`"""
 _FREE = ("tt.func", "tt.return", "arith.constant", "ub.poison", "cf.br")
 _BARRIERS = ("gpu.barrier", "ttg.barrier", "ttg.local_barrier")
 
@@ -37,7 +39,7 @@ class _Reader:
         self.marks = marks
         self.emit = Emitter(marks.functions[0])
         self.loops: dict[object, LoopInfo] = {}
-        self.static_blocks: dict[int, Block] = {}
+        self.static_blocks: dict[object, Block] = {}
         self.names: dict[str, tuple[Value, ...]] = {}
 
     def lookup(self, names: Sequence[str]) -> list[Value]:
@@ -119,7 +121,7 @@ class _Reader:
 
     def access(self, raw: RawOp, operands: list[Value], types: list[Type]) -> list[Value]:
         name, (pointer, *rest) = raw.name, operands
-        attrs = {"volatile": raw.attrs.get("isVolatile", False)}
+        attrs = {"volatile": raw.attrs.get("isVolatile", False) or raw.attrs.get("cache") == _CACHE_VOLATILE}
         if name == "tt.atomic_poll":
             return [polling.lower(self.emit, self.library_loop("while").index, pointer, rest[0], len(rest) > 1)]
         if name == "tt.atomic_load":
@@ -167,14 +169,16 @@ class _Reader:
             copy = dict(emit.copy)
             iteration = copy.pop(loop.index, -1) + 1
             emit.loops, emit.copy = loop.parents, tuple(copy.items())
+            entry = (loop.index, emit.copy)
+            attrs = {"loop": loop.index, "entry": entry}
             if marker.place == "before":
-                emit.op("static.enter", [], (), {"loop": loop.index, "values": marker.values})
-                self.static_blocks[loop.index] = emit.block
+                emit.op("static.enter", [], (), attrs | {"values": marker.values})
+                self.static_blocks[entry] = emit.block
             elif marker.place == "head":
                 emit.loops, emit.copy = (*emit.loops, loop.index), (*emit.copy, (loop.index, iteration))
-                emit.op("static.trip", [], (), {"loop": loop.index, "iteration": iteration})
-            elif self.static_blocks[loop.index] is emit.block:
-                emit.op("static.exit", [], (), {"loop": loop.index})
+                emit.op("static.trip", [], (), attrs | {"iteration": iteration})
+            elif self.static_blocks[entry] is emit.block:
+                emit.op("static.exit", [], (), attrs)
 
     def loop(self, raw: RawOp, operands: list[Value], types: list[Type]) -> list[Value]:
         emit, body = self.emit, raw.regions[-1][0]

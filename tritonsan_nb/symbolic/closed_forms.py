@@ -75,6 +75,16 @@ class _Recurrence:
         return term if self.limits[1] >= UNBOUNDED else terms.wrap(term, *self.limits)
 
 
+def _bound_together(parts: list[_Recurrence]) -> None:
+    """Pointers that trade places keep to where one of them started."""
+    if parts:
+        lo, hi = min(part.first.lo for part in parts), max(part.first.hi for part in parts)
+        reached = [part.after_one_trip(dict.fromkeys(parts, (lo, hi))) for part in parts]
+        if all(lo <= term.lo and term.hi <= hi for term in reached):
+            for part in parts:
+                part.stays = (lo, hi)
+
+
 class Carried:
     """The values that one entry of a loop carries."""
 
@@ -121,13 +131,10 @@ class Carried:
         for argument, parts in self._parts.items():
             if parts["term"].form is None and not argument.type.is_pointer:
                 parts["term"].bound()
-        # Pointers that trade places can only come from where one of them came from.
-        origins = [parts["origin"] for parts in self._parts.values() if "origin" in parts]
-        if traded := [part for part in origins if part.form is None]:
-            firsts = (min(part.first.lo for part in traded), max(part.first.hi for part in traded))
-            nexts = [part.after_one_trip(dict.fromkeys(traded, firsts)) for part in traded]
-            for part in traded:
-                part.stays = (min(firsts[0], *(own.lo for own in nexts)), max(firsts[1], *(own.hi for own in nexts)))
+        for name in ("term", "origin"):
+            _bound_together(
+                [parts[name] for parts in self._parts.values() if "origin" in parts and not parts[name].form]
+            )
 
     def after(self, argument: Value, trips: Term, name: Value) -> Sym:
         """A carried value after so many trips. What has no closed form is an unknown that goes by `name`."""

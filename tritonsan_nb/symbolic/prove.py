@@ -30,6 +30,7 @@ from tritonsan_nb.symbolic.races import Touch, possible_races
 from tritonsan_nb.symbolic.ranges import Facts
 from tritonsan_nb.symbolic.rules import program_ids
 from tritonsan_nb.symbolic.solver import LOCK, Answer, Point, Solver, earliest, holds
+from tritonsan_nb.symbolic.stored import StoredValue
 from tritonsan_nb.symbolic.terms import TRUE, Term, all_of, negation
 from tritonsan_nb.symbolic.values import Substitution, Valuation
 from tritonsan_nb.symbolic.walk import Visit, Walk
@@ -149,7 +150,10 @@ class _Prover:
             sound = self.overflow(visit, views[at], mine)
             self.bounds(visit, views[at], mine, facts, sound)
             if self.on(RACE, op) and facts.condition.hi > 0:
-                self.touches[views[at].storage].append(Touch(visit, views[at], facts))
+                offset = pointer.term
+                if self.on(OVERFLOW, op) and (pointer.ideal or mask.ideal):
+                    facts, offset = Facts(all_of(visit.path, mask.meant, mine)), pointer.meant
+                self.touches[views[at].storage].append(Touch(visit, views[at], facts, offset, sound))
 
     def inside(self, visit: Visit, view: TensorView) -> Term:
         width = visit.op.operands[0].type.pointee_bytes
@@ -232,6 +236,9 @@ class _Prover:
                 for touch in touches:
                     self.leave(RACE, touch.visit.op, Why.DATA if data else Why.SOLVER)
 
+    def written(self) -> set[int]:
+        return {at for at, own in self.touches.items() if any(touch.visit.op.name != "tt.load" for touch in own)}
+
     def settle_race(self, store: Touch, other: Touch) -> bool:
         """Ask z3 for two programs that meet. True if there are none, or if they are now a finding."""
         launch = self.launch
@@ -240,25 +247,31 @@ class _Prover:
         if launch.devices == {"cpu"} and store.view.storage_bytes <= _SMALL_STORAGE:
             return False
         order = coordinates(launch, other.visit)
-        leaves = {*order, *other.facts.condition.variables, *other.address.variables}
+        leaves = {*order, *other.facts.condition.variables, *other.address.variables, *other.sound.variables}
         twins = {a: terms.variable(f"{a.name}_other", a.lo, a.hi) for a in leaves if a.kind == "variable"}
         second = Substitution(twins)
         distance = store.address - second(other.address)
         meet = all_of(
-            *(store.facts.condition, self.inside(store.visit, store.view)),
-            second(all_of(other.facts.condition, self.inside(other.visit, other.view))),
+            *(store.facts.condition, store.sound, self.inside(store.visit, store.view)),
+            second(all_of(other.facts.condition, other.sound, self.inside(other.visit, other.view))),
             *(terms.below(distance, other.width), terms.below(-distance, store.width)),
             negation(all_of(*(terms.is_zero(pid - second(pid)) for pid in program_ids(launch)))),
         )
+        stored = StoredValue(launch, self.walk.visits, store.visit, self.written()) if other.stores else None
+        if stored and other.visit is store.visit and (inputs := stored.inputs()) is not None:
+            meet = all_of(meet, negation(all_of(*(terms.is_zero(term - second(term)) for term in inputs))))
         answer = self.solver.find(meet, tuple, self.patience(meet))
         if isinstance(answer, Answer):
             return answer is Answer.IMPOSSIBLE
-        # Two stores may write one value, and a lock may order two accesses. Only a run can tell.
-        if meet.opaque or other.stores or synchronisation(launch.kernel).acquires or not holds(meet, answer):
+        # A lock may order the two, which only a run can tell.
+        if meet.opaque or synchronisation(launch.kernel).acquires or not holds(meet, answer):
             return False
         renamed: Sequence = [twins[atom].atom for atom in order]
         point = earliest(meet, answer, [*coordinates(launch, store.visit), *renamed])
-        rival = witness_at(launch, other.visit, {atom: point[twin] for atom, twin in zip(order, renamed)}, other.view)
+        rivals_point = {atom: point[twin] for atom, twin in zip(order, renamed)}
+        if stored and not (other.visit is store.visit and stored.may_differ(point, rivals_point)):
+            return False
+        rival = witness_at(launch, other.visit, rivals_point, other.view)
         op, witness = store.visit.op, witness_at(launch, store.visit, point, store.view)
         self.leave(RACE, op, Why.FAULTY)
         if (RACE, op.span) not in self.reported:

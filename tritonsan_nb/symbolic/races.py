@@ -36,6 +36,9 @@ class Touch:
     visit: Visit
     view: TensorView
     facts: Facts
+    offset: Term
+    sound: Term
+    """Where a lane has not wrapped. The others are dropped, so `facts` and `offset` are those without wrapping."""
 
     @property
     def stores(self) -> bool:
@@ -48,7 +51,7 @@ class Touch:
     @property
     def address(self) -> Term:
         """In bytes from the start of the storage."""
-        return self.visit.operands[0].term + self.view.start
+        return self.offset + self.view.start
 
 
 def _uniform_source(store: Op) -> object:

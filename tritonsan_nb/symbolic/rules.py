@@ -11,6 +11,7 @@ from tritonsan_nb.launch import Launch
 from tritonsan_nb.symbolic import terms
 from tritonsan_nb.symbolic.terms import FALSE, Term, const
 from tritonsan_nb.symbolic.tiles import (
+    UNBOUNDED,
     Suspect,
     Sym,
     lanes,
@@ -105,6 +106,11 @@ def _constant(env: Environment, op: Op, _: int) -> Sym | None:
     return Sym(const(int(number))) if isinstance(number, int) else None
 
 
+def _is_vast(term: Term) -> bool:
+    """Repeated products square an interval each time."""
+    return max(-term.lo, term.hi) > UNBOUNDED**3
+
+
 def _chained(env: Environment, op: Op, term: Term, compute: Callable[..., Term]) -> Sym:
     """The result of `+`, `-`, `*` or a cast. `compute` is the operation on unbounded integers."""
     result = op.results[0]
@@ -114,6 +120,8 @@ def _chained(env: Environment, op: Op, term: Term, compute: Callable[..., Term])
     syms = [env[operand] for operand in op.operands]
     same = len(syms) == 2 and ideals[0] is syms[0].term and ideals[1] is syms[1].term
     ideal = term if same else compute(*ideals)
+    if _is_vast(ideal):
+        ideal = terms.unknown((result, "ideal"), -UNBOUNDED, UNBOUNDED, (*env.scope, *lanes(result.type.shape)))
     lo, hi = int_range(result.type.bits, env.signs[result])
     suspects = suspects_of(*syms)
     if ideal.lo < lo or ideal.hi > hi:
@@ -124,6 +132,8 @@ def _chained(env: Environment, op: Op, term: Term, compute: Callable[..., Term])
 def _arithmetic(env: Environment, op: Op, _: int) -> Sym:
     compute = _ARITHMETIC[op.name]
     term = compute(env[op.operands[0]].term, env[op.operands[1]].term)
+    if _is_vast(term):
+        term = compute(*map(env.actual, op.operands))
     return Sym(terms.floor_mod(term, 2)) if op.type.bits == 1 else _chained(env, op, term, compute)
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import repeat
 
-from tritonsan_nb.hooks import ClientManager, LoopContext, LoopIter
+from tritonsan_nb.hooks import ClientManager, LoopContext, LoopIter, around
 from tritonsan_nb.ir.chains import int_range
 from tritonsan_nb.ir.flow import Slice, outline, per_kernel
 from tritonsan_nb.ir.nodes import ACCESSES, ASSERTIONS, CONTROL, DIVISIONS, Block, Kernel, Op, Value
@@ -81,7 +81,7 @@ class Walk:
         self._needed = _slice(launch.kernel, variables=True) if variables else _checked_slice(launch.kernel)
         self._path = TRUE
         self._dry = False
-        self._static: dict[int, tuple[LoopIter, Entry]] = {}
+        self._static: dict[object, tuple[LoopIter, Entry]] = {}
         views = iter(range(len(launch.arguments)))
         for parameter, argument in zip(launch.kernel.body.args, launch.arguments, strict=True):
             if isinstance(argument, TensorView):
@@ -103,7 +103,7 @@ class Walk:
                     self._static_marker(op)
                 elif operands := op.operands if op.name == "loop.variables" else watched(op):
                     syms = [env[value] if value in self._needed.values else Sym(ZERO) for value in operands]
-                    self.visits.append(Visit(op, self._path, tuple(self.client.stack), syms))
+                    self.visits.append(Visit(op, self._path, around(op, self.client.stack), syms))
             if op.results and (op.name not in RULES or self._needed.values.issuperset(op.operands)):
                 env.evaluate(op)
 
@@ -142,11 +142,11 @@ class Walk:
         return LoopIter(loop.loop_site, loop, trips, self._clients)
 
     def _static_marker(self, op: Op) -> None:
-        index = op.attrs["loop"]
+        index = op.attrs["entry"]
         if op.name == "static.enter":
             values = op.attrs["values"]
             start, stop, step = map(const, (values.start, values.stop, values.step))
-            loop = LoopContext(self.launch.kernel.loops[index], start, stop, step, trips=const(len(values)))
+            loop = LoopContext(self.launch.kernel.loops[op.attrs["loop"]], start, stop, step, trips=const(len(values)))
             self._static[index] = (self._enter(op, loop, values), self.entries[-1])
         elif op.name == "static.trip":
             trips, entry = self._static[index]

@@ -25,11 +25,10 @@ def witness_at(launch: Launch, visit: Visit, point: Point, view: TensorView | No
     value, copies, steps = Valuation(point), dict(visit.op.copy), []
     for loop in visit.loops:
         index = loop.info.index
-        if index in visit.op.loops:
-            iteration = copies[index] if index in copies else value(loop.iteration)
-            counter = value(loop.start) + iteration * value(loop.step)
-            trips = value(loop.trips) if loop.trips and not loop.trips.opaque else None
-            steps.append(LoopStep(index, loop.loop_site, loop.variable, counter, iteration, trips))
+        iteration = copies[index] if index in copies else value(loop.iteration)
+        counter = value(loop.start) + iteration * value(loop.step)
+        trips = value(loop.trips) if loop.trips and not loop.trips.opaque else None
+        steps.append(LoopStep(index, loop.loop_site, loop.variable, counter, iteration, trips))
     x, y, z = map(value, program_ids(launch))
     lane = tuple(map(value, lanes(visit.op.operands[0].type.shape)))
     return Witness((x, y, z), lane, view and value(visit.operands[0].term) // view.itemsize, tuple(steps))

@@ -1,0 +1,56 @@
+"""Whether two programs that meet in one store write one value, where there is no data to try it on."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from tritonsan_nb.ir.flow import Slice
+from tritonsan_nb.ir.nodes import ACCESSES, REARRANGEMENTS, Op
+from tritonsan_nb.launch import Launch, TensorView
+from tritonsan_nb.symbolic import terms
+from tritonsan_nb.symbolic.rules import program_ids
+from tritonsan_nb.symbolic.solver import Point
+from tritonsan_nb.symbolic.terms import Term
+from tritonsan_nb.symbolic.values import Valuation
+from tritonsan_nb.symbolic.walk import Visit
+from tritonsan_nb.symbolic.witness import coordinates
+
+_KEEPS_DIFFERENCES = {"arith.addi", "arith.addf", "arith.subi", "arith.subf", "arith.extsi", "arith.sitofp"}
+
+
+class StoredValue:
+    def __init__(self, launch: Launch, visits: Sequence[Visit], store: Visit, written: Collection[int]) -> None:
+        self._launch, self._store, self._written = launch, store, written
+        self._visits = {visit.op: visit for visit in visits}
+
+    def _slice(self, through: Collection[str] | None = None, loads: bool = True) -> Slice:
+        def follows(op: Op) -> bool:
+            return (loads or op.name not in ACCESSES) and (through is None or op.name in through)
+
+        return Slice(self._launch.kernel, follows).add(None, self._store.op.operands[2:])
+
+    def _view(self, op: Op) -> TensorView | None:
+        origin = self._visits[op].operands[0].origin
+        return self._launch.views[origin.const] if origin and not origin.parts and origin.const >= 0 else None
+
+    def inputs(self) -> list[Term] | None:
+        """The coordinates that the value is a function of. None if it reads what the launch also writes."""
+        needed = self._slice()
+        views = [self._view(op) for op in needed.reads()]
+        if any(view is None or view.storage in self._written for view in views):
+            return None
+        if not all(op.attrs.get("pure", True) for op in needed.ops):
+            return None
+        axes = {op.attrs["axis"] for op in needed.ops if op.name == "tt.get_program_id"}
+        unused = {pid.atom for axis, pid in enumerate(program_ids(self._launch)) if axis not in axes}
+        return [terms.of(atom) for atom in coordinates(self._launch, self._store) if atom not in unused]
+
+    def may_differ(self, first: Point, second: Point) -> bool:
+        """Whether the two read other elements of a meta tensor, which may hold anything, or add their ids to one."""
+        own, other = Valuation(first), Valuation(second)
+        metas = [op for op in self._slice(loads=False).reads() if (view := self._view(op)) and view.device == "meta"]
+        offsets = [self._visits[op].operands[0].term for op in metas]
+        added = self._slice(_KEEPS_DIFFERENCES | REARRANGEMENTS)
+        ids = [op.attrs["axis"] for op in added.ops if op.name == "tt.get_program_id"] if metas else []
+        telling = [*offsets, *(program_ids(self._launch)[axis] for axis in ids)]
+        return any(not term.opaque and own(term) != other(term) for term in telling)
