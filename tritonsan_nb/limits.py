@@ -23,6 +23,8 @@ EXECUTOR_LANES = 2**38
 """Lanes that the operations of one launch compute, summed."""
 CHECKED_LANES = 2**36
 """The same, for a launch that is checked on its data and not computed."""
+META_TIMEOUTS = 2
+"""How many times `--timeout` the executor may spend on checking a launch with meta tensors."""
 EXECUTOR_STEPS = 50_000_000
 """Operations that the executor carries out for one launch. One step serves a whole batch of programs."""
 PRINTED_LINES = 1000

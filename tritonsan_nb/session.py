@@ -19,6 +19,7 @@ from tritonsan_nb.frontend.intercept import intercept
 from tritonsan_nb.hooks import Client
 from tritonsan_nb.host.memory import HostMemory
 from tritonsan_nb.host.virtual_gpu import virtual_gpu
+from tritonsan_nb.host.virtual_gpu_places import VirtualGpu
 from tritonsan_nb.launch import Launch
 from tritonsan_nb.options import DEFAULT_TIMEOUT, Options
 from tritonsan_nb.replay import Replay
@@ -63,9 +64,14 @@ class Session:
             if text not in report.notes:
                 report.notes.append(text)
 
-    def note_all(self, texts: Iterable[str]) -> None:
-        for text in texts:
+    def add_closing_notes(self, gpu: VirtualGpu) -> None:
+        for text in gpu.notes() if self.report.launches else ():
             self.note(text)
+        if self.host.read_stale:
+            self.note(
+                "Python read a tensor that a launch which was not run should have written, "
+                "so later launches may differ from those of a real run."
+            )
 
     def wants_gpu(self, launch: Launch) -> bool:
         return not self.check_only and "cuda" in launch.devices and "meta" not in launch.devices
@@ -219,7 +225,7 @@ def sanitize(
                 outer.note(f"A sanitizer inside this one skipped {', '.join(more)} for its launches.")
         _open.append(session)
         stack.callback(_open.remove, session)
-        stack.callback(lambda: session.note_all(gpu.notes() if session.report.launches else ()))
+        stack.callback(session.add_closing_notes, gpu)
         stack.enter_context(intercept(session))
         yield session.report
     if raise_on_error and not session.report.ok:

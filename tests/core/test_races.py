@@ -260,3 +260,46 @@ def branches_on_padding(x, out):
 
 def test_a_race_after_a_branch_on_undefined_lanes_is_never_ok():
     assert not sanitized(branches_on_padding, (2,), torch.zeros(3), torch.zeros(1)).ok
+
+
+@triton.jit
+def rows_in_place(x, labels, size, BLOCK: tl.constexpr):
+    row = x + tl.program_id(0).to(tl.int64) * size
+    picked = tl.load(row + tl.load(labels + tl.program_id(0)))
+    for start in range(0, size, BLOCK):
+        lanes = start + tl.arange(0, BLOCK)
+        tl.store(row + lanes, tl.load(row + lanes, mask=lanes < size) - picked, mask=lanes < size)
+
+
+@pytest.mark.parametrize(("rows", "label", "verdict"), [(20_000, 128_255, "checked"), (40, 128_256, "error")])
+def test_a_loaded_column_has_only_to_stay_in_its_own_row(rows, label, verdict):
+    labels = torch.zeros(rows, dtype=torch.int64)
+    labels[7] = label
+    x = torch.empty(rows, 128_256, device="meta")
+    assert race(sanitized(rows_in_place, (rows,), x, labels, 128_256, BLOCK=32_768)) == verdict
+
+
+@triton.jit
+def broadcast(x, out, AXIS: tl.constexpr):
+    tl.store(out + tl.program_id(0), tl.load(x + tl.program_id(AXIS)))
+
+
+@pytest.mark.parametrize(("axis", "verdict"), [(0, "proved"), (1, "error")])
+def test_stores_from_a_meta_tensor_are_one_value_if_they_read_one_element(axis, verdict):
+    x, out = torch.empty(8, device="meta"), torch.empty(8, device="meta")
+    assert race(sanitized(broadcast, (8, 4), x, out, AXIS=axis)) == verdict
+
+
+def test_a_tensor_and_its_dlpack_twin_are_one_storage():
+    x = torch.zeros(20)
+    assert kinds(sanitized(shifted, (4,), x, torch.from_dlpack(x), 1)) == ["race"]
+
+
+@triton.jit
+def wide_rows(out, pitch):
+    tl.store(out + tl.program_id(0) * pitch + tl.arange(0, 4096), tl.program_id(0))
+
+
+def test_lanes_that_wrap_are_an_overflow_and_no_race():
+    report = sanitized(wide_rows, (2**21,), torch.empty(2**33, device="meta"), 4096)
+    assert kinds(report) == ["overflow"] and race(report) == "proved"

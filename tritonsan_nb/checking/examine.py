@@ -18,6 +18,7 @@ from tritonsan_nb.clients.counts import LoopCounter
 from tritonsan_nb.clients.ledger import Ledger
 from tritonsan_nb.clients.races import RaceCheck
 from tritonsan_nb.clients.unwritten import UnwrittenCheck
+from tritonsan_nb.clients.windows import WindowCheck
 from tritonsan_nb.errors import LimitError, SanitizerError
 from tritonsan_nb.executor.budget import Budget
 from tritonsan_nb.executor.compute import describe
@@ -99,11 +100,34 @@ class Examination:
             for at in (a, b)
         }
 
+    def _watched(self) -> Watched:
+        """What this launch leaves for the executor to decide."""
+        agenda, launch, proof = self._agenda, self._launch, self._agenda.proof
+        watched = agenda.watching(self._unwritten(agenda.read))
+        if not proof.windows or RACE not in watched:
+            return watched
+        check = WindowCheck(launch, proof.windows)
+        with plain_torch(), suppress(LimitError):
+            plan, memory = plan_for(launch.kernel, agenda.completed(proof.windows)), Memory.of(launch, True, self._host)
+            Run(Job(launch, plan, memory, agenda.guards_for(watched), self._budget(False), check, (), proof.trips))()
+            if check.holds:
+                rest = {**watched, RACE: watched[RACE] - proof.windowed}
+                return {kind: ops for kind, ops in rest.items() if ops}
+        return watched
+
+    def _budget(self, computes: bool) -> Budget:
+        if computes:
+            return Budget(limits.EXECUTOR_LANES, _TOO_LARGE_TO_RUN, self._progress)
+        # Meta tensors cost nothing to make, so nothing else keeps such a launch to a size that can be listed.
+        seconds = self._agenda.options.timeout * limits.META_TIMEOUTS if "meta" in self._launch.devices else None
+        advice = _TOO_LARGE_TO_CHECK + (", or raise --timeout" if seconds else "")
+        return Budget(limits.CHECKED_LANES, advice, self._progress, seconds and max(seconds, limits.POINT_SECONDS))
+
     def check(self) -> Outcome:
         """Decide everything and touch no tensor."""
         agenda = self._agenda
-        watched = agenda.watching(self._unwritten(agenda.read))
-        if not watched and not self._clients:
+        watched = self._watched()
+        if not watched and not self._clients and not agenda.proof.windows:
             return self._proved()
         clients, self._ledger = self._clients, Ledger(watched)
         try:
@@ -140,7 +164,7 @@ class Examination:
     def compute(self) -> Outcome:
         """Decide everything while computing the outputs."""
         agenda, counter = self._agenda, LoopCounter()
-        watched = agenda.watching(self._unwritten(agenda.read))
+        watched = self._watched()
         wanted = agenda.to_compute(watched, bool(self._clients))
         with plain_torch():
             if missing := plan_for(self._launch.kernel, wanted).missing:
@@ -151,7 +175,7 @@ class Examination:
             except BaseException as error:
                 return self._interrupted(error, watched)
         assert self._run is not None
-        outcome = self._outcome(watched) if watched else self._proved()
+        outcome = self._outcome(watched) if watched or agenda.proof.windows else self._proved()
         counts = counter.counts(len(self._launch.kernel.loops))
         result = replace(outcome.result, ran="cpu", neutralised=self._run.machine.accesses.neutralised, counts=counts)
         return replace(outcome, result=result, batch=self._run.batch)
@@ -161,7 +185,8 @@ class Examination:
         failure = type(error)(
             f"`{self._launch.kernel.name}` was not run, and its outputs are as they were, because {error}"
         )
-        return replace(outcome, result=replace(outcome.result, not_run="it cannot run on the CPU"), failure=failure)
+        result = replace(outcome.result, not_run="it cannot run on the CPU")
+        return replace(outcome, result=result, failure=outcome.failure or failure)
 
     def _interrupted(self, error: BaseException, watched: Watched) -> Outcome:
         if isinstance(error, LimitError) and not (self._run and self._run.began):
@@ -191,10 +216,7 @@ class Examination:
         for at in () if computes else self._overlapping:  # a write that is kept aside reaches only one of them
             memory.stores[at].doubt = _OVERLAP
         checks.ends_early = not computes and not clients
-        if computes:
-            budget = Budget(limits.EXECUTOR_LANES, _TOO_LARGE_TO_RUN, self._progress)
-        else:
-            budget = Budget(limits.CHECKED_LANES, _TOO_LARGE_TO_CHECK, self._progress)
+        budget = self._budget(computes)
         guards = agenda.guards_for(watched)
         guards = replace(guards, changing=None) if self._overlapping else guards
         job = Job(launch, plan_for(launch.kernel, wanted), memory, guards, budget, checks, clients, agenda.proof.trips)

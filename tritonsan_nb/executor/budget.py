@@ -13,7 +13,7 @@ _REPORT_SECONDS = 0.2
 
 
 class Budget:
-    """`advice` is the way round a limit. `seconds` is for replays: a real run has no deadline."""
+    """`advice` is the way round a limit. A run that computes the outputs has no `seconds`."""
 
     def __init__(
         self,
@@ -49,8 +49,11 @@ class Budget:
         if self._steps > limits.EXECUTOR_STEPS or self._lanes > self._most_lanes:
             self.expect(0, 0)
         now = time.monotonic()
-        if self._seconds is not None and now - self._began > self._seconds:
-            raise LimitError(f"the replay takes longer than {self._seconds:g} s: {self._advice}")
+        if self._seconds is not None:
+            spent = now - self._began
+            hopeless = spent > self._seconds / 4 and 0 < self.finished < spent / self._seconds / 2
+            if spent > self._seconds or hopeless:
+                raise LimitError(f"going through the launch takes longer than {self._seconds:g} s: {self._advice}")
         if self._progress and now >= self._next_report:
             self._next_report, self._reported = now + _REPORT_SECONDS, True
             by_work = self._lanes / self._expected

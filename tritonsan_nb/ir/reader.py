@@ -24,7 +24,7 @@ _PREDICATES = {
 }
 _UPDATES = ("", "and", "or", "xor", "add", "fadd", "max", "min", "umax", "umin", "exch")
 _CACHE_VOLATILE = 7
-"""`cache_modifier=".cv"`"""
+"""`cache_modifier=".cv"`, in the releases that number it."""
 _FREE = ("tt.func", "tt.return", "arith.constant", "ub.poison", "cf.br")
 _BARRIERS = ("gpu.barrier", "ttg.barrier", "ttg.local_barrier")
 
@@ -121,7 +121,8 @@ class _Reader:
 
     def access(self, raw: RawOp, operands: list[Value], types: list[Type]) -> list[Value]:
         name, (pointer, *rest) = raw.name, operands
-        attrs = {"volatile": raw.attrs.get("isVolatile", False) or raw.attrs.get("cache") == _CACHE_VOLATILE}
+        uncached = raw.attrs.get("cache") == _CACHE_VOLATILE or "= cv" in raw.attrs.get("cachePolicy", "")
+        attrs = {"volatile": raw.attrs.get("isVolatile", False) or uncached}
         if name == "tt.atomic_poll":
             return [polling.lower(self.emit, self.library_loop("while").index, pointer, rest[0], len(rest) > 1)]
         if name == "tt.atomic_load":

@@ -11,7 +11,7 @@ from enum import Enum
 from tritonsan_nb import findings
 from tritonsan_nb.ir.effects import synchronisation
 from tritonsan_nb.ir.nodes import ACCESSES, DIVISIONS, Op
-from tritonsan_nb.launch import Launch, TensorView
+from tritonsan_nb.launch import Launch, TensorView, Window
 from tritonsan_nb.options import Options
 from tritonsan_nb.region import region_of
 from tritonsan_nb.results import (
@@ -26,7 +26,7 @@ from tritonsan_nb.results import (
 )
 from tritonsan_nb.symbolic import bounds, terms
 from tritonsan_nb.symbolic.loops import loop_counts, loop_results, usual_trips
-from tritonsan_nb.symbolic.races import Touch, possible_races
+from tritonsan_nb.symbolic.races import Touch, own_window, possible_races
 from tritonsan_nb.symbolic.ranges import Facts
 from tritonsan_nb.symbolic.rules import program_ids
 from tritonsan_nb.symbolic.solver import LOCK, Answer, Point, Solver, earliest, holds
@@ -63,6 +63,9 @@ class Proof:
     """For each access, the views that its pointer may come from. -1 stands for an address from memory."""
     reachable: set[Op] = field(default_factory=set)
     """The accesses that may have an active lane."""
+    windows: dict[Op, Window] = field(default_factory=dict)
+    """If these accesses stay in their windows, those in `windowed` have no race."""
+    windowed: set[Op] = field(default_factory=set)
     loops: tuple[LoopResult, ...] = ()
     counts: dict[int, LoopCount] = field(default_factory=dict)
     trips: dict[Op, int] = field(default_factory=dict)
@@ -235,6 +238,13 @@ class _Prover:
                 data = any(touch.address.opaque or touch.facts.condition.opaque for touch in touches)
                 for touch in touches:
                     self.leave(RACE, touch.visit.op, Why.DATA if data else Why.SOLVER)
+                self.narrow_race(touches)
+
+    def narrow_race(self, touches: list[Touch]) -> None:
+        one_view = all(len(self.proof.origins[touch.visit.op]) == 1 for touch in touches)
+        if one_view and touches[0].view.storage_bytes > _SMALL_STORAGE and (window := own_window(self.launch, touches)):
+            self.proof.windows.update({touch.visit.op: window for touch in touches if touch.address.opaque})
+            self.proof.windowed.update(touch.visit.op for touch in touches)
 
     def written(self) -> set[int]:
         return {at for at, own in self.touches.items() if any(touch.visit.op.name != "tt.load" for touch in own)}

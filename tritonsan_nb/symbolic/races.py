@@ -16,7 +16,7 @@ import numpy as np
 
 from tritonsan_nb import limits
 from tritonsan_nb.ir.nodes import REARRANGEMENTS, Op
-from tritonsan_nb.launch import Launch, TensorView
+from tritonsan_nb.launch import Launch, TensorView, Window
 from tritonsan_nb.symbolic import terms
 from tritonsan_nb.symbolic.listing import is_per_tile, listed
 from tritonsan_nb.symbolic.ranges import Facts
@@ -151,6 +151,26 @@ def _private(launch: Launch, touches: Sequence[Touch], pair: bool = False) -> bo
     if all(pid.atom in shared for pid in program_ids(launch) if pid.atom):
         return True
     return _listed_apart(launch, touches, digits)
+
+
+def own_window(launch: Launch, touches: Sequence[Touch]) -> Window | None:
+    """A part of the storage for each program, such as its row, that holds every address which is known.
+
+    There is then no race if those that come from data stay inside it too, which is far cheaper to test.
+    """
+    ids, known = program_ids(launch), [touch for touch in touches if not touch.address.opaque]
+    if not known or len(known) == len(touches):
+        return None
+    steps = tuple(known[0].address.parts.get(pid.atom, 0) if pid.atom else 0 for pid in ids)
+    own = sum((pid * step for pid, step in zip(ids, steps)), terms.ZERO)
+    low = min(touch.facts.lower(touch.address - own) for touch in known)
+    end = max(touch.facts.upper(touch.address - own) + touch.width for touch in known)
+    span = end - low
+    for step, size in sorted((abs(step), size) for step, size in zip(steps, launch.grid) if size > 1):
+        if step < span:
+            return None
+        span += step * (size - 1)
+    return Window(steps, low, end)
 
 
 def possible_races(launch: Launch, touches: Sequence[Touch]) -> list[tuple[Touch, Touch]] | None:
