@@ -1,5 +1,6 @@
 """`%%sanitize` in a shell in this process. test_magic_front_ends.py has a real kernel and a real terminal."""
 
+import atexit
 import sys
 import traceback
 from dataclasses import dataclass
@@ -39,6 +40,7 @@ class Ran:
 def shell(monkeypatch):
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     shell = InteractiveShell(config=Config({"HistoryManager": {"enabled": False}}))
+    atexit.unregister(shell.atexit_operations)  # Each shell would run the garbage collector as Python exits.
     monkeypatch.setattr(InteractiveShell, "_instance", shell)
     shell.run_cell(IMPORTS)
     shell.run_line_magic("load_ext", "tritonsan_nb")

@@ -10,7 +10,7 @@ from tritonsan_nb.ir.nodes import CONTROL, REARRANGEMENTS, Kernel, Op, Value
 ARITHMETIC = frozenset({"arith.addi", "arith.subi", "arith.muli"})
 CASTS = frozenset({"arith.extsi", "arith.extui", "arith.trunci", "arith.bitcast"})
 """`arith.bitcast` is how Triton changes only the sign."""
-_OPERAND_SIGNS = {"arith.extsi": True, "arith.extui": False, "arith.trunci": True}
+_OPERAND_SIGNS = {"arith.extsi": True, "arith.extui": False, "arith.trunci": True, "arith.bitcast": True}
 LOGIC = frozenset({"arith.andi", "arith.ori", "arith.xori"})
 
 
@@ -95,7 +95,7 @@ def all_chains(kernel: Kernel) -> dict[Value, bool]:
 
 def operand_sign(op: Op, signs: dict[Value, bool]) -> bool:
     """The sign with which an operation of a chain reads its operands."""
-    return _OPERAND_SIGNS.get(op.name, signs[op.results[0]] != (op.name == "arith.bitcast"))
+    return _OPERAND_SIGNS.get(op.name, signs[op.results[0]])
 
 
 def int_range(bits: int, signed: bool) -> tuple[int, int]:

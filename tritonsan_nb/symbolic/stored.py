@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from tritonsan_nb.ir.flow import Slice
-from tritonsan_nb.ir.nodes import ACCESSES, REARRANGEMENTS, Op
+from tritonsan_nb.ir.nodes import REARRANGEMENTS, Op
 from tritonsan_nb.launch import Launch, TensorView
 from tritonsan_nb.symbolic import terms
 from tritonsan_nb.symbolic.rules import program_ids
@@ -15,7 +15,18 @@ from tritonsan_nb.symbolic.values import Valuation
 from tritonsan_nb.symbolic.walk import Visit
 from tritonsan_nb.symbolic.witness import coordinates
 
-_KEEPS_DIFFERENCES = {"arith.addi", "arith.addf", "arith.subi", "arith.subf", "arith.extsi", "arith.sitofp"}
+_SUMS = {"arith.addi", "arith.addf", "arith.subi", "arith.subf", "arith.extsi", "arith.sitofp", *REARRANGEMENTS}
+_KEEPS_DIFFERENCES = _SUMS | {"arith.mulf", "arith.divf", "arith.extf", "arith.truncf", "arith.extui", "arith.negf"}
+_KEEPS_DIFFERENCES |= {
+    "tt.dot",
+    "tt.reduce",
+    "tt.scan",
+    "tt.fp_to_fp",
+    "math.exp",
+    "math.exp2",
+    "math.sqrt",
+    "math.fma",
+}
 
 
 class StoredValue:
@@ -23,11 +34,9 @@ class StoredValue:
         self._launch, self._store, self._written = launch, store, written
         self._visits = {visit.op: visit for visit in visits}
 
-    def _slice(self, through: Collection[str] | None = None, loads: bool = True) -> Slice:
-        def follows(op: Op) -> bool:
-            return (loads or op.name not in ACCESSES) and (through is None or op.name in through)
-
-        return Slice(self._launch.kernel, follows).add(None, self._store.op.operands[2:])
+    def _slice(self, through: Collection[str] | None = None) -> Slice:
+        needed = Slice(self._launch.kernel, lambda op: through is None or op.name in through)
+        return needed.add(None, self._store.op.operands[2:])
 
     def _view(self, op: Op) -> TensorView | None:
         origin = self._visits[op].operands[0].origin
@@ -48,9 +57,11 @@ class StoredValue:
     def may_differ(self, first: Point, second: Point) -> bool:
         """Whether the two read other elements of a meta tensor, which may hold anything, or add their ids to one."""
         own, other = Valuation(first), Valuation(second)
-        metas = [op for op in self._slice(loads=False).reads() if (view := self._view(op)) and view.device == "meta"]
-        offsets = [self._visits[op].operands[0].term for op in metas]
-        added = self._slice(_KEEPS_DIFFERENCES | REARRANGEMENTS)
+        reads = [self._visits[op] for op in self._slice(_KEEPS_DIFFERENCES).reads()]
+        metas = [visit for visit in reads if (view := self._view(visit.op)) and view.device == "meta"]
+        active = [(visit, terms.all_of(visit.path, visit.operands[1].term)) for visit in metas]
+        offsets = [visit.operands[0].term for visit, live in active if not live.opaque and own(live) and other(live)]
+        added = self._slice(_SUMS)
         ids = [op.attrs["axis"] for op in added.ops if op.name == "tt.get_program_id"] if metas else []
         telling = [*offsets, *(program_ids(self._launch)[axis] for axis in ids)]
         return any(not term.opaque and own(term) != other(term) for term in telling)
