@@ -125,7 +125,7 @@ def squares(x):
     for _ in tl.static_range(14):
         h = h * h + h + 1
     tl.load(x + (h & 7))
-    tl.load(x, mask=h * 1103515245 + 12345 > 0)
+    tl.load(x, mask=(h ^ 5) * 1103515245 + 12345 > 0)
 
 
 def test_a_long_hash_in_an_address_or_a_mask_is_silent():

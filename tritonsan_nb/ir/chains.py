@@ -14,18 +14,12 @@ _OPERAND_SIGNS = {"arith.extsi": True, "arith.extui": False, "arith.trunci": Tru
 LOGIC = frozenset({"arith.andi", "arith.ori", "arith.xori"})
 
 
-def _scrambles(op: Op) -> bool:
-    """Whether it multiplies by a large odd constant, as a linear congruential generator does."""
-    factors = (v.op.attrs["value"] for v in op.operands if v.op and v.op.name == "arith.constant")
-    return op.name == "arith.muli" and any(factor % 2 and abs(factor) > 1 << 20 for factor in factors)
-
-
 @per_kernel
 def _hashes(kernel: Kernel) -> set[Value]:
-    """Values that are scrambled on purpose: what `^`, a high product or a generator gave, and arithmetic on that."""
+    """Values that are scrambled on purpose: what `^` or a high product gave, and arithmetic on that."""
     found: set[Value] = set()
     for op in outline(kernel).ops:
-        if (op.name in ("arith.xori", "tt.mulhiui") and op.type.bits > 1) or _scrambles(op):
+        if op.name in ("arith.xori", "tt.mulhiui") and op.type.bits > 1:
             found.update(op.results)
         elif op.name in CONTROL:
             found.update(result for result in op.results if _any_source_in(result, found))
