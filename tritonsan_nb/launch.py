@@ -96,6 +96,15 @@ class Launch:
         """Equal for launches that differ only in their data: what tensors hold and where they lie, and floats."""
         return (self.kernel, self.grid, tuple([a for a in self.arguments if type(a) is not float]), self.config)
 
+    def again(
+        self, grid: Program, storages: tuple[torch.UntypedStorage, ...], config: tuple[tuple[str, object], ...] | None
+    ) -> Launch:
+        """A launch with the same arguments on other storages. It shares what has been worked out from them."""
+        launch = object.__new__(Launch)
+        key = (self.kernel, grid, self.key[2], config)
+        vars(launch).update(vars(self), grid=grid, storages=storages, config=config, key=key, devices=self.devices)
+        return launch
+
     def program(self, number: int) -> Program:
         """The ids of the program with this number. Axis 0 counts fastest."""
         x, y, _ = self.grid

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
 from tritonsan_nb.checking.agenda import Agenda, agenda_for
@@ -44,6 +44,14 @@ def _enclosing() -> list[Session]:
     return [session for session in _open if session.thread == threading.get_ident()]
 
 
+class _Sent(NamedTuple):
+    """A proved launch that has run on the GPU. A training loop repeats it, and a repeat needs only to be counted."""
+
+    row: LaunchReport
+    read: frozenset[int]
+    written: frozenset[int]
+
+
 class Session:
     """What interception hands launches to. The reports of the sessions around it get them too."""
 
@@ -57,6 +65,7 @@ class Session:
         self._snapshots = Snapshots(options.check_only)
         self._replays: dict[object, Replay] = {}
         self._rows: dict[object, LaunchReport] = {}
+        self._sent: dict[object, _Sent] = {}
         self._checked: WeakKeyDictionary[Launch, tuple[Outcome, LaunchReport]] = WeakKeyDictionary()
 
     def note(self, text: str) -> None:
@@ -78,6 +87,13 @@ class Session:
 
     def check(self, launch: Launch) -> bool:
         with _lock:
+            sent = self._sent.get(launch.key)
+            if (
+                sent
+                and all(s.resizable() for s in launch.storages)
+                and not any(self.host.has_unwritten(launch.storages[at]) for at in sent.read)
+            ):
+                return True
             outcome = self._examine(launch, compute=False, clients=self._clients)
             why = "another config ran" if launch.config and not self._why_not_run(launch) else self._why_not_run(launch)
             self._checked[launch] = (outcome, self._record(launch, outcome, None, outcome.result.not_run or why))
@@ -98,10 +114,17 @@ class Session:
 
     def ran_on_gpu(self, launch: Launch) -> None:
         with _lock:
-            outcome, row = self._checked.pop(launch)
-            if launch.programs:
-                self._record(launch, outcome, "gpu", None, instead_of=row)
+            if (checked := self._checked.pop(launch, None)) is None:
+                sent = self._sent[launch.key]
+                sent.row.count += 1
+                for at in sent.written:
+                    self.host.assume_written(launch.storages[at])
+            elif launch.programs:
+                outcome, agenda = checked[0], self._agenda(launch)
+                row = self._record(launch, outcome, "gpu", None, instead_of=checked[1])
                 self._wrote(launch, outcome, stale=False)
+                if outcome is agenda.results.get("proved") and agenda.read is not None and agenda.written is not None:
+                    self._sent[launch.key] = _Sent(row, agenda.read, agenda.written)
 
     def _why_not_run(self, launch: Launch) -> str | None:
         return "--check-only" if self.check_only else "meta tensors" if "meta" in launch.devices else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import threading
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -17,10 +17,10 @@ from triton.runtime.jit import JITCallable, create_function_from_signature
 from tritonsan_nb import limits
 from tritonsan_nb.errors import SanitizerError
 from tritonsan_nb.frontend.compile import Dependencies, compile_kernel
+from tritonsan_nb.frontend.repeats import fingerprint, memory_of
 from tritonsan_nb.ir.nodes import Kernel
 from tritonsan_nb.launch import Launch, Program, TensorView, view_of
 
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 _BACK_END_OPTIONS = frozenset({"num_warps", "num_stages", "maxnreg"})
 """Autotune configs mostly differ in these, which the front end seldom reads."""
@@ -34,9 +34,21 @@ class _Compiled:
     """The objects whose ids are in the cache's key."""
 
 
+@dataclass
+class _Bound:
+    """A call, without its tensors."""
+
+    compiled: _Compiled
+    binder: Any
+    launch: Launch
+    storages: list[int]
+    """For each of the launch's storages, which of the call's tensors has it."""
+
+
 _lock = threading.RLock()
 _kernels: OrderedDict[object, _Compiled] = OrderedDict()
 _binders: OrderedDict[object, tuple[Any, Any]] = OrderedDict()
+_calls: OrderedDict[object, _Bound] = OrderedDict()
 
 
 @cache
@@ -102,11 +114,7 @@ class _Arguments:
                 f"argument `{name}` is of type {type(value).__name__}, whose bounds are unknown. Pass a torch.Tensor"
             )
         storage = tensor.untyped_storage()
-        # A tensor made through numpy or DLPack has a storage of its own over the same memory.
-        address = 0 if tensor.is_meta or type(tensor) not in _PLAIN else storage.data_ptr()
-        number = self._numbers.setdefault(
-            (address, storage.nbytes()) if address else storage._cdata, len(self.storages)
-        )
+        number = self._numbers.setdefault(memory_of(tensor, storage), len(self.storages))
         if number == len(self.storages):
             self.storages.append(storage)
         self.values.append(view_of(name, tensor, storage, number))
@@ -138,6 +146,40 @@ def bind(
 ) -> Launch:
     """Bind the arguments as `JITFunction.run` would. With no grid the kernel is only compiled."""
     backend, target = _backend(driver.active.get_current_target())
+    with torch._C.DisableTorchFunction():
+        found = None if grid is None else fingerprint((*args, *kwargs.values()))
+    key = found and (id(fn), target, *kwargs, len(args), *found[0])
+    earlier = _calls.get(key)
+    if found and earlier and earlier.compiled.dependencies.unchanged():
+        sizes = grid
+        if callable(grid):
+            with torch._C.DisableTorchFunction():
+                bound = earlier.binder(*args, **kwargs)[0]
+            sizes = grid(bound)
+        storages = tuple([found[1][at] for at in earlier.storages])
+        return earlier.launch.again(_grid(sizes, {}), storages, None if config is None else tuple(config.items()))
+    compiled, binder, launch = _bind_afresh(fn, args, kwargs, grid, config, backend, target)
+    if found:
+        places = {id(storage): at for at, storage in enumerate(found[1])}
+        if all(id(storage) in places for storage in launch.storages):  # a parameter's default is not in the call
+            with _lock:
+                _remember(
+                    _calls,
+                    key,
+                    _Bound(compiled, binder, replace(launch, storages=()), [places[id(s)] for s in launch.storages]),
+                )
+    return launch
+
+
+def _bind_afresh(
+    fn: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    grid: Any,
+    config: dict[str, Any] | None,
+    backend: Any,
+    target: str,
+) -> tuple[_Compiled, Any, Launch]:
     with _lock, torch._C.DisableTorchFunction():
         binder = _binders.get((id(fn), target))
         if binder is None:
@@ -166,14 +208,18 @@ def bind(
         if grid is not None:
             for (name, value), (kind, _) in zip(bound.items(), specialization):
                 flat.add(name, value, kind)
-    return Launch(
-        compiled.kernel,
-        (0, 0, 0) if grid is None else _grid(grid, bound),
-        tuple(flat.values),
-        tuple(flat.storages),
-        tuple(flat.scalars),
-        None if config is None else tuple(config.items()),
-        target,
+    return (
+        compiled,
+        binder[0],
+        Launch(
+            compiled.kernel,
+            (0, 0, 0) if grid is None else _grid(grid, bound),
+            tuple(flat.values),
+            tuple(flat.storages),
+            tuple(flat.scalars),
+            None if config is None else tuple(config.items()),
+            target,
+        ),
     )
 
 
@@ -188,3 +234,4 @@ def clear_kernels() -> None:
     with _lock:
         _kernels.clear()
         _binders.clear()
+        _calls.clear()

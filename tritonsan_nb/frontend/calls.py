@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -55,7 +56,8 @@ class Call:
         try:
             # The grid is the one that was checked, whatever a second call of a grid function would give.
             # Triton takes each tensor's address twice, which our own modes must neither slow down nor take note of.
-            with torch._C.DisableTorchFunction():
+            # A mode of the user's, such as a default device, must still reach their allocator.
+            with torch._C.DisableTorchFunction() if torch._C._len_torch_function_stack() <= 1 else nullcontext():
                 compiled = self.real_run(self.fn, *self.args, grid=launch.grid, warmup=False, **self.kwargs)
         finally:
             if hooks:
