@@ -195,6 +195,8 @@ class Accesses:
         """What a read gives: the data in live lanes, zero in faulty ones, and `other` in the rest."""
         if found is not None and touch.live is None:
             return found
+        if found is not None and other is not None and so_far is None and touch.live is touch.asked is not None:
+            return transfer.padded(found, touch.asked, other)
         kind = touch.node.type
         nothing = zero(kind).offset if kind.is_pointer else zero(kind)
         rest = so_far if so_far is not None else nothing if other is None else other

@@ -12,7 +12,7 @@ from tritonsan_nb.ir.chains import chains_of
 from tritonsan_nb.ir.flow import Slice, inputs, outline
 from tritonsan_nb.ir.nodes import ACCESSES, ASSERTIONS, CONTROL, Block, Kernel, Op, Value
 
-_BATCH_LANES = 1 << 18
+_BATCH_LANES = 1 << 19
 """Lanes of the largest tile, over a batch. More would leave the cache, and fewer would leave Python's cost in view."""
 _LIVE_LANES = 1 << 23
 """Lanes of all the values that are alive at once, which bounds the memory."""

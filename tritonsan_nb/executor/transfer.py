@@ -28,11 +28,17 @@ class _Rows:
         starts = self.buffer.shape[0] - sum(step * (size - 1) for size, step in zip(self.sizes, self.steps))
         return self.buffer.as_strided((starts, *self.sizes), (1, *self.steps))
 
+    def at(self, starts: Tensor) -> Tensor:
+        rows = self.all()
+        if self.steps[-1] == 1:
+            return rows.index_select(0, starts)
+        # Neighbouring starts are then the likelier to be neighbours in memory, so they make the inner loop.
+        return torch.gather(rows.movedim(0, -1), -1, starts.expand(*self.sizes, -1)).movedim(-1, 0)
+
     def evenly_spaced(self, starts: Tensor) -> Tensor | None:
-        numbers = array(starts)
-        first, count = int(numbers[0]), len(numbers)
-        gap = int(numbers[1]) - first if count > 1 else 0
-        if gap < 0 or int(numbers[-1]) != first + gap * (count - 1) or (count > 3 and (np.diff(numbers) != gap).any()):
+        count, head = starts.shape[0], starts[:2].tolist()
+        first, gap = head[0], head[-1] - head[0]
+        if gap < 0 or (count > 2 and not (gap and torch.equal(starts, torch.arange(first, first + gap * count, gap)))):
             return None
         return self.buffer.as_strided((count, *self.sizes), (gap, *self.steps), first)
 
@@ -51,7 +57,7 @@ def gather(buffer: Tensor, index: Ramp | Tensor, masked: bool, lasting: bool) ->
         assert isinstance(index, Ramp)
         starts = index.base.reshape(-1)
         found = rows.evenly_spaced(starts)
-        found = rows.all().index_select(0, starts) if found is None else found if lasting else found.clone()
+        found = rows.at(starts) if found is None else found if lasting else found.clone()
         found = found.view(*(index.base.shape[axis] for axis in rows.others), *rows.sizes)
         order = rows.others + rows.stepped
         return found.permute([order.index(axis) for axis in range(len(order))])

@@ -16,6 +16,8 @@ from torch import Tensor
 from tritonsan_nb.hooks import LoopContext
 from tritonsan_nb.ir.nodes import Op, Type, Value
 
+_FEW = 128
+"""So few numbers are quicker to compare in Python."""
 NOWHERE = -1
 """The origin of an address that is in no tensor."""
 
@@ -83,6 +85,9 @@ def limits(value: Ramp | Tensor) -> tuple[int, int]:
     if value.numel() == 1:
         number = int(value)
         return number, number
+    if value.numel() <= _FEW:
+        numbers = value.reshape(-1).tolist()
+        return min(numbers), max(numbers)
     lo, hi = torch.aminmax(value)
     return int(lo), int(hi)
 

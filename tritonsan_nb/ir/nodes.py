@@ -23,6 +23,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from tritonsan_nb.sites import LoopSite, Span
@@ -71,7 +72,7 @@ class Type:
     def is_float(self) -> bool:
         return self.element.startswith(("f", "bf"))
 
-    @property
+    @cached_property
     def pointee_bytes(self) -> int:
         return max(1, bits_of(self.pointee) // 8)
 
