@@ -160,3 +160,15 @@ def test_a_session_inside_one_that_only_checks_writes_nothing_and_says_what_it_s
     with tritonsan_nb.sanitize(check_only=True) as outer:
         sanitized(counts_warps, (1,), out, options={"skip": ["race"]})
     assert out.item() == 0 and "skipped race" in outer.notes[0]
+
+
+@triton.jit
+def neighbours(source, target, shift):
+    tl.store(target + tl.program_id(0), tl.load(source + tl.program_id(0) + shift))
+
+
+def test_a_call_counts_as_a_repeat_only_if_layouts_aliasing_scalars_and_grid_are_alike():
+    x, y = torch.arange(8.0), torch.zeros(8)
+    calls = [(4, x, y, 2), (4, x, x, 2), (4, x[:5], y, 2), (4, x, y, 5), (7, x, y, 2), (4, x, y[::2], 2), (4, y, x, 2)]
+    outcomes = [kinds(sanitized(neighbours, lambda meta, size=size: (size,), *arguments)) for size, *arguments in calls]
+    assert outcomes == [[], ["race"], *[["out-of-bounds"]] * 4, []]

@@ -191,3 +191,15 @@ def sums_twice(x):
 def test_a_helper_called_twice_has_one_row_in_the_profile():
     [row] = sanitized(sums_twice, (1,), torch.zeros(12)).launches[0].profile.loops
     assert (row["entries"], row["trips"], row["max_trips"], row["bytes_read"]) == (2, 4, 4, 64)
+
+
+@triton.jit
+def from_a_loaded_start(x, starts):
+    p = x + tl.load(starts)
+    for _ in range(3):
+        p += 32
+
+
+def test_a_closed_form_leaves_out_what_is_long_or_loaded():
+    [loop] = sanitized(from_a_loaded_start, (1,), torch.zeros(1), torch.tensor([0])).launches[0].loops
+    assert loop.closed_forms()["p"] == "x + … + 32·i"

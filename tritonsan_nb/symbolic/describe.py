@@ -13,7 +13,7 @@ from tritonsan_nb.symbolic.walk import Visit, Walk
 _INFIX = {"mul": "·", "div": " // ", "tdiv": " // ", "mod": " % ", "trem": " % "}
 _INFIX |= {"bitand": " & ", "bitor": " | ", "bitxor": " ^ ", "and": " and "}
 _LONGEST_BOUND = 40
-_LONGEST_FORM = 120
+_LONGEST_FORM = 80
 _DEEPEST = 5
 
 
@@ -68,27 +68,39 @@ def constraint_text(loop: LoopContext) -> str:
     return text if step == "1" else f"{text}, step {step}"
 
 
+def _form(term: Term, trip: Atom | None, names: Mapping[Atom | None, str]) -> str | None:
+    """The whole term, or where that is too long or rests on data, just how it moves with the iteration."""
+    if _readable(term) and len(text := show(term, names)) <= _LONGEST_FORM:
+        return text
+    if trip not in term.parts or any(trip in atom.variables for atom in term.parts if atom is not trip):
+        return None
+    return f"… + {show(Term(0, {trip: term.parts[trip]}), names)}".replace("+ −", "− ")
+
+
 def _forms(launch: Launch, visit: Visit) -> dict[str, str]:
     """`i` is the loop's own iteration, and `i_k` that of the enclosing loop over `k`."""
     names = {loop.iteration.atom: f"i_{loop.variable or loop.info.span.line}" for loop in visit.loops[:-1]}
-    names[visit.loops[-1].iteration.atom] = "i"
+    trip = visit.loops[-1].iteration.atom
+    names[trip] = "i"
     found = {}
     for named in visit.op.attrs["variables"]:
         if named.operand is None:
             continue
         kind, sym = visit.op.operands[named.operand].type, visit.operands[named.operand]
         axes = {lane.atom: f"lane{axis}" for axis, lane in enumerate(lanes(kind.shape))}
-        if not (kind.is_int or kind.is_pointer) or kind.bits == 1 or not _readable(sym.term):
+        if not (kind.is_int or kind.is_pointer) or kind.bits == 1:
             continue
         if sym.origin is None:
-            text = show(sym.actual(kind.bits, not named.dtype.startswith("u")), names | axes)
+            text = _form(sym.actual(kind.bits, not named.dtype.startswith("u")), trip, names | axes)
         else:
             elements, rest = sym.term.split(kind.pointee_bytes)
             if sym.origin.parts or sym.origin.const < 0 or rest.parts or rest.const % kind.pointee_bytes:
                 continue
-            offset = show(elements + rest.const // kind.pointee_bytes, names | axes)
-            text = f"{launch.views[sym.origin.const].name} + {offset}".replace("+ −", "− ").removesuffix(" + 0")
-        if len(text) <= _LONGEST_FORM:
+            offset = _form(elements + rest.const // kind.pointee_bytes, trip, names | axes)
+            text = offset and f"{launch.views[sym.origin.const].name} + {offset}".replace("+ −", "− ").removesuffix(
+                " + 0"
+            )
+        if text:
             found[named.name] = text
     return found
 
