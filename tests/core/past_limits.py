@@ -99,6 +99,16 @@ def wide_scatter(out, first):
     tl.store(out + at, tl.program_id(0))
 
 
+@triton.jit
+def many_divisions(p, first):
+    tl.load(p + (tl.load(first) + tl.program_id(0) + tl.arange(0, 1024)) % 7 // (tl.load(first) + 2))
+
+
+@triton.jit
+def reads_at(p, at):
+    tl.load(p + tl.load(at))
+
+
 def ints():
     return torch.zeros(2, dtype=torch.int32)
 
@@ -116,14 +126,18 @@ LAUNCHES = {
     "executor steps": lambda: long_sum[(1,)](ints(), 10**9),
     "executor lanes": lambda: long_sum[(2**20,)](ints(), 200),
     "solver": lambda: nonlinear[(60_000, 60_000, 60_000)](torch.empty(1, device="meta")),
+    "meta time": lambda: many_divisions[(2**21,)](torch.empty(8, device="meta"), ints()),
+    "overlapping view": lambda: reads_at[(1,)](
+        torch.empty(2**34, device="meta").as_strided((2**31, 3), (5, 3)), ints()
+    ),
     "race shadow": lambda: wide_scatter[(2**14,)](torch.empty(2**26, device="meta"), ints()),
 }
 
 
-def attempt(launch):
+def attempt(name):
     try:
-        with tritonsan_nb.sanitize(timeout=0.5) as report:
-            launch()
+        with tritonsan_nb.sanitize(timeout=0.5 if name in ("solver", "meta time") else 100) as report:
+            LAUNCHES[name]()
     except tritonsan_nb.SanitizerError as error:
         return f"error: {error}"
     return "ok" if report.ok else f"undecided: {report.why_not_ok()}"
@@ -136,6 +150,4 @@ if __name__ == "__main__":
         held = int(sizes.read().split()[5]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_DATA, (held + 2**31,) * 2)
     resource.setrlimit(resource.RLIMIT_CPU, (180, 180))
-    print(
-        json.dumps({name: attempt(launch) for name, launch in LAUNCHES.items() if name in (sys.argv[1:] or LAUNCHES)})
-    )
+    print(json.dumps({name: attempt(name) for name in sys.argv[1:] or LAUNCHES}))

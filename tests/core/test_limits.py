@@ -29,6 +29,8 @@ ANSWERS = {
     "executor steps": r"error: `long_sum` was not run, and its outputs are as they were.* steps: use --check-only",
     "executor lanes": r"error: `long_sum` was not run.* lane operations: use --check-only or meta tensors",
     "solver": r"undecided: out-of-bounds is undecided: .*--timeout",
+    "meta time": r"undecided: .*takes longer than 3 s: check a smaller launch, or raise --timeout",
+    "overlapping view": r"undecided: .*axes overlap.*--bounds storage",
     "race shadow": r"undecided: race is undecided: .*192 MiB.*--skip race",
 }
 
