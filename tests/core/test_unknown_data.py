@@ -140,3 +140,13 @@ def equal_bytes(a, b, out):
 def test_unsigned_bytes_past_the_signed_range_compare_equal_without_a_finding():
     a, b, out = torch.tensor([100], dtype=torch.uint8), torch.tensor([200], dtype=torch.uint8), ints()
     assert sanitized(equal_bytes, (1,), a, b, out).ok and out.item() == 1
+
+
+@triton.jit
+def shifted_by(x, amount):
+    tl.load(x + (1 << tl.load(amount)))
+
+
+@pytest.mark.parametrize(("amount", "verdict"), [(1, "checked"), (2, "error"), (40, "undecided")])
+def test_an_address_from_a_shift_by_the_width_or_more_is_undecided(amount, verdict):
+    assert verdicts(sanitized(shifted_by, (1,), ints(4), ints() + amount))[-1] == verdict

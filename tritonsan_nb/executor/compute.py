@@ -21,10 +21,13 @@ from tritonsan_nb.executor.values import (
     Source,
     dense,
     everywhere,
+    join,
+    limits,
     mark,
     marks,
     plain,
 )
+from tritonsan_nb.ir.effects import may_shift_too_far
 from tritonsan_nb.ir.nodes import Kernel, Op, Type, Value
 
 
@@ -94,6 +97,15 @@ def _unmarked(step: Step, operands: Sequence[Any], memory: Memory) -> Sequence[A
     return results if isinstance(results, tuple) else [results]
 
 
+def _shift_amount(op: Op, amount: Marked) -> Any:
+    lo, hi = limits(amount.value)
+    if lo >= 0 and hi < op.type.bits:
+        return mark(*amount)
+    lanes = dense(amount.value)
+    source = Source(Cause.UNDEFINED, f"the shift at {op.span} is by a number outside 0 to {op.type.bits - 1}")
+    return amount._replace(taints=join(amount.taints, {source: ((lanes < 0) | (lanes >= op.type.bits)).long()}))
+
+
 def compute(
     kernel: Kernel, step: Step, operands: Sequence[Any], memory: Memory, signs: dict[Value, bool]
 ) -> Sequence[Any]:
@@ -107,6 +119,8 @@ def compute(
         return [unknown(op.type, Source(Cause.UNDEFINED, why))]
     if op.name == "tt.ptr_to_int" and any(memory.is_meta(at) for at in plain(operands[0]).origins().unique().tolist()):
         return [unknown(op.type, Source(Cause.UNKNOWN, "a meta tensor has no address"))]
+    if may_shift_too_far(op):
+        operands = [operands[0], _shift_amount(op, marks(operands[1]))]
     if not signs and Marked not in map(type, operands):
         return _unmarked(step, operands, memory)
     chained = bool(signs) and any(result in signs for result in op.results)

@@ -9,6 +9,7 @@ from typing import Any
 from tritonsan_nb.executor import ramps, wraps
 from tritonsan_nb.executor.rules import rule_for
 from tritonsan_nb.ir.chains import chains_of
+from tritonsan_nb.ir.effects import may_shift_too_far
 from tritonsan_nb.ir.flow import Slice, inputs, outline
 from tritonsan_nb.ir.nodes import ACCESSES, ASSERTIONS, CONTROL, Block, Kernel, Op, Value
 
@@ -103,7 +104,12 @@ class Plan:
         if rule is None:
             self.missing.append(op)
         watched = op in self.wanted.ops or (op.results and op.results[0] in self.signs and wraps.can_wrap(op))
-        simple = rule is not None and len(op.results) == 1 and not op.type.is_pointer and not watched
+        simple = (
+            rule is not None
+            and len(op.results) == 1
+            and not op.type.is_pointer
+            and not (watched or may_shift_too_far(op))
+        )
         return Step(op, inputs(op), rule, simple, rule is None)
 
     def _arrange(self, block: Block, hoist: bool) -> list[Step]:

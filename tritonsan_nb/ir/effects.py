@@ -46,6 +46,14 @@ def synchronisation(kernel: Kernel) -> Synchronisation:
     return Synchronisation(frozenset(loops), frozenset(waits), frozenset(acquires))
 
 
+def may_shift_too_far(op: Op) -> bool:
+    """A GPU gives anything for a shift by the width or more."""
+    if not op.name.startswith("arith.sh") or op.type.bits == 1:
+        return False
+    amount = op.operands[1].op
+    return not (amount and amount.name == "arith.constant" and 0 <= amount.attrs["value"] < op.type.bits)
+
+
 @per_kernel
 def reading_data(kernel: Kernel) -> frozenset[Op]:
     """The operations for which what is checked, or whether they run, may differ between two alike launches.
@@ -60,9 +68,6 @@ def reading_data(kernel: Kernel) -> frozenset[Op]:
             or not op.name.startswith(("arith.", "math.", "scf.", "tt.", "ir."))
             or op.name in _OPAQUE
         )
-        if op.name.startswith("arith.sh"):  # a GPU gives anything for a shift by the width or more
-            amount = op.operands[1].op
-            opaque = not (amount and amount.name == "arith.constant" and 0 <= amount.attrs["value"] < op.type.bits)
         sources += [result for result in op.results if opaque or result.type.is_float]
     data, reading = dependents(kernel, sources), set()
     for op in found.ops:
